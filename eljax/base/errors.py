@@ -1,0 +1,80 @@
+"""Turning statuses into exceptions, where they are concrete."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from eljax.base.compiled import current_trace
+from eljax.base.pytree import Array, is_traced
+from eljax.base.status import Status, is_ok
+
+
+class ConvergenceError(RuntimeError):
+    """A solver failed. From `simulate`, `results` holds every replicate, the failed ones too.
+
+    >>> x = np.random.default_rng(0).exponential(size=30)
+    >>> try:
+    ...     el.mean(x, max_steps=1).test([2.0])
+    ... except el.ConvergenceError:
+    ...     print("failed")
+    failed
+    """
+
+    def __init__(self, message: str, results: Any = None) -> None:
+        super().__init__(message)
+        self.results = results
+
+
+CAUSES = {
+    Status.NOT_CONVERGED: "the solver did not converge. Raise `max_steps`, or give an `init` "
+    "that is nearer to the estimate",
+    Status.SINGULAR: "a matrix is singular, so the parameters or the hypothesis are not "
+    "identified. Look for redundant equations, parameters or constraints, and constant data",
+    Status.NOT_ESTIMABLE: "the quantity is not estimable from these data",
+    Status.INVALID_INPUT: "the input is invalid: it holds NaN or inf, or breaks a rule of the "
+    "model. An eager call on the same data names the cause",
+}
+
+_watched: contextvars.ContextVar[tuple[Any, list[Array]] | None] = contextvars.ContextVar(
+    "watched", default=None
+)
+
+
+@contextlib.contextmanager
+def watch_statuses() -> Iterator[list[Array]]:
+    """Collect the statuses that would have raised, had the current trace been an eager call.
+
+    It lets `simulate` see a failure even if the analysis returns only `test.pvalue < 0.05`.
+    """
+    statuses: list[Array] = []
+    token = _watched.set((current_trace(), statuses))
+    try:
+        yield statuses
+    finally:
+        _watched.reset(token)
+
+
+def raise_on_failure(status: Array, what: str, causes: Mapping[Status, str] | None = None) -> None:
+    """Raise if a concrete status is a failure. `causes` overrides the general explanations."""
+    if is_traced(status):
+        watched = _watched.get()
+        if watched is not None and watched[0] is current_trace():
+            watched[1].append(status)
+        return
+    gravest = Status(int(np.asarray(status).max()))
+    if not is_ok(gravest):
+        kind = ConvergenceError if gravest == Status.NOT_CONVERGED else ValueError
+        raise kind(f"{what} failed: {({**CAUSES, **(causes or {})})[gravest]}.")
+
+
+def require_x64() -> None:
+    """Refuse to run in single precision, where the solvers' tolerances mean nothing."""
+    if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+        raise ValueError(
+            "eljax needs JAX's 64-bit mode, which is switched off. Call "
+            '`jax.config.update("jax_enable_x64", True)`, and leave any `jax.enable_x64(False)`.'
+        )

@@ -1,0 +1,1 @@
+"""Replicates: keys, chunks, threads, devices and progress. No statistics."""

@@ -1,0 +1,1 @@
+"""Fits, tests, intervals and regions, written once for every likelihood."""

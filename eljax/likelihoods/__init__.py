@@ -1,0 +1,1 @@
+"""The likelihoods. They know nothing of names, frames or printing."""

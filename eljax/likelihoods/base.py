@@ -1,0 +1,111 @@
+"""What inference asks of a likelihood. Nothing above this layer knows which one it has.
+
+A likelihood is a pytree of data and of the fit to them. Its methods are pure JAX: they give
+statuses and never raise on values. They may raise while they are traced, to refuse a form of
+question. Inference compiles them, merges in the fit's own status and puts NaN after failures.
+"""
+
+from typing import Any, ClassVar, NamedTuple, Self
+
+from eljax.base.pytree import Array
+from eljax.likelihoods.quantities import Quantity
+
+
+class Solution(NamedTuple):
+    """The unrestricted fit.
+
+    `frame` is a square root of the estimate's covariance, `frame @ frame.T`, with a row for
+    each parameter. It has a column of zeros for each direction without variance.
+    """
+
+    estimate: Array
+    frame: Array
+    status: Array
+
+
+class Constrained(NamedTuple):
+    """The least statistic under a hypothesis, and the flat parameter vector that has it."""
+
+    statistic: Array
+    theta: Array
+    status: Array
+
+
+class Ends(NamedTuple):
+    """The ends of an interval."""
+
+    low: Array
+    high: Array
+    status: Array
+
+
+class Outline(NamedTuple):
+    """A region's boundary, k × 2 in order around it, and its area."""
+
+    boundary: Array
+    area: Array
+    status: Array
+
+
+class Likelihood:
+    """The interface. `SmoothLikelihood` and `StepLikelihood` supply the three searches."""
+
+    solution: Solution
+    # The methods that `variant` knows, beyond "profile" and "wald".
+    methods: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def nobs(self) -> Array:
+        """The number of observations, counted with their frequencies."""
+        raise NotImplementedError
+
+    def probabilities(self) -> Any:
+        """The fitted mass on each row, in the order of the input, padding included."""
+        raise NotImplementedError
+
+    def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        """The statistic for `quantity(theta) == value`, with whatever is free profiled out."""
+        raise NotImplementedError
+
+    def interval(self, quantity: Quantity, critical: Array) -> Ends:
+        """The stretch about the estimate where a scalar quantity's statistic is ≤ `critical`."""
+        raise NotImplementedError
+
+    def region(self, quantity: Quantity, critical: Array) -> Outline:
+        """The set about the estimate where a pair's statistic is ≤ `critical`."""
+        raise NotImplementedError
+
+    def variant(self, method: Any, quantity: Quantity) -> "Likelihood":
+        """The likelihood that one of `methods` uses for `quantity`, over the same parameters."""
+        raise NotImplementedError
+
+    @property
+    def spread(self) -> Array | None:
+        """None where Wilks' theorem holds. Otherwise a root of the estimate's true covariance.
+
+        `solution.frame` is then a root of V, the covariance that the statistic behaves as if
+        it had: (θ̂ − θ)ᵀ V⁻¹ (θ̂ − θ). The two give the weights of the limiting chi-square.
+        """
+        return None
+
+    def world(self, rows: int | None) -> Self:
+        """The likelihood, ready to be resampled so that its estimate is the truth.
+
+        It is called once for a bootstrap. `rows`, if known, bounds the number of rows that
+        are not padding, so that the rest can be cut off.
+        """
+        return self
+
+    def resample(self, key: Array) -> Self:
+        """The likelihood fitted to one resample of this world. Unused results cost nothing."""
+        raise NotImplementedError
+
+    @property
+    def overidentification_df(self) -> int:
+        """How many more equations than parameters there are."""
+        return 0
+
+    @property
+    def minimum(self) -> Array:
+        """The statistic at the estimate, before it is subtracted from every test."""
+        return 0.0

@@ -1,0 +1,54 @@
+"""Functions of the parameters. A hypothesis is such a quantity and a value for it."""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array, record, static
+from eljax.solvers.linalg import dot
+
+
+@record
+class Linear:
+    """k linear combinations of the flat parameter vector.
+
+    `involved` lists the positions with a coefficient. Which they are is data, so that ten
+    coefficients compile once. With `selects`, the quantity is just `theta[involved]`.
+    """
+
+    matrix: Array
+    involved: Array
+    selects: bool = static()
+
+    @property
+    def size(self) -> int:
+        return self.matrix.shape[0]
+
+    def __call__(self, theta: Array) -> Array:
+        return theta[self.involved] if self.selects else dot(self.matrix, theta)
+
+    def jacobian(self, theta: Array) -> Array:
+        return self.matrix
+
+
+@record
+class Nonlinear:
+    """A user's function with `size` values. It reads only the positions in `involved`."""
+
+    function: Any  # a callable pytree, from the flat parameter vector to a vector
+    involved: Array
+    size: int = static()
+
+    @property
+    def selects(self) -> bool:
+        return False
+
+    def __call__(self, theta: Array) -> Array:
+        return self.function(jnp.asarray(theta))
+
+    def jacobian(self, theta: Array) -> Array:
+        return jax.jacrev(self.function)(jnp.asarray(theta))
+
+
+Quantity: TypeAlias = Linear | Nonlinear

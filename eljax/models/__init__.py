@@ -1,0 +1,1 @@
+"""What users call: check the input, name the parameters, build a likelihood."""

@@ -1,0 +1,1 @@
+"""Numerical methods in pure JAX. Each returns a status and never raises on values."""

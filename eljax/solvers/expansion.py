@@ -1,0 +1,35 @@
+"""What the profile solver needs to know of a statistic near one parameter value."""
+
+from typing import Any, NamedTuple, Protocol
+
+from eljax.base.pytree import Array
+
+
+class Expansion(NamedTuple):
+    """The statistic at `theta + frame @ u`, to second order in u.
+
+    The statistic is itself a maximum, over `inner` (the multiplier, say). That maximum may be
+    found roughly: `error` is the squared decrement left in it, and the search goes on until
+    that is small too. `inner` and its derivative `drift` give the next warm start.
+    """
+
+    value: Array  # inf where no solution was found
+    gradient: Array
+    hessian: Array
+    convex_hessian: Array  # a positive semi-definite stand-in, for where `hessian` is not
+    error: Array
+    inner: Any
+    drift: Any
+
+
+class Surface(Protocol):
+    """A statistic as a smooth function of the parameters."""
+
+    def origin(self) -> tuple[Any, Any]:
+        """`inner` and `drift` at the estimate, along the columns of the fit's frame."""
+
+    def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
+        """The expansion at `theta`, which is `frame @ move` away from where `inner` was found."""
+
+    def statistic(self, theta: Array, inner: Any) -> Array:
+        """The statistic where `inner` is solved, with exact derivatives in theta and the data."""

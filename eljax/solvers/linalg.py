@@ -1,0 +1,90 @@
+"""Small dense linear algebra that fuses and batches well.
+
+Batched LAPACK calls cost more than their arithmetic at these sizes, and compile slower.
+Tall matrices are held transposed, one column for each observation, so that sums over
+observations run along memory.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array
+
+# Up to this many products for each term of a sum, a fused loop beats a library product.
+_FUSED_PRODUCTS = 64
+# A squared length below this share of its original is rounding error after one elimination.
+NEGLIGIBLE_PIVOT = 1e-13
+# The same for two passes, which work on the rows themselves and not on their squares.
+_COLLINEAR = 1e-23
+
+
+def dot(a: Array, b: Array) -> Array:
+    """`a @ b` for vectors and matrices, as a fusable sum where the factors are small."""
+    if a.ndim == 1 or b.ndim == 1:
+        return (a * b).sum(-1) if b.ndim == 1 else (a[:, None] * b).sum(0)
+    if a.size <= _FUSED_PRODUCTS:
+        return (a[:, :, None] * b).sum(1)
+    return a @ b
+
+
+def cross(a: Array, b: Array) -> Array:
+    """`a @ b.T`, for matrices with one column for each observation."""
+    if len(a) * len(b) <= _FUSED_PRODUCTS:
+        return (a[:, None] * b).sum(-1)
+    return a @ b.T
+
+
+def eliminate(matrix: Array, floor: float = 0.0) -> tuple[Array, Array]:
+    """The lower triangular T with T A Tᵀ = I, and each pivot over its diagonal entry of A.
+
+    TᵀT is then A's inverse. A row whose pivot is negligible or negative is zero in T, which
+    gives a generalised inverse, unless `floor` sets a least relative pivot to use in its place.
+    """
+    size = len(matrix)
+    index = jnp.arange(size)
+    diagonal = jnp.abs(jnp.diagonal(matrix))
+
+    def sweep(k: Array, table: Array) -> Array:
+        row = jax.lax.dynamic_index_in_dim(table, k, keepdims=False, allow_negative_indices=False)
+        pivot, own = jax.lax.dynamic_index_in_dim(row, k, keepdims=False), row[-1]
+        used = jnp.maximum(pivot, floor * own) if floor else pivot
+        usable = used > NEGLIGIBLE_PIVOT * own
+        scale = jnp.where(usable, jax.lax.rsqrt(jnp.where(usable, used, 1.0)), 0.0)
+        multiples = jnp.where(index > k, row[:size] * scale**2, 0.0)
+        swept = jnp.where(index[:, None] == k, row * scale, table - multiples[:, None] * row)
+        # The last column holds the diagonal until it is used, and then the relative pivot.
+        last = jnp.where(index == k, pivot / jnp.where(own > 0, own, 1.0), table[:, -1])
+        return jnp.where(jnp.arange(2 * size + 1) == 2 * size, last[:, None], swept)
+
+    table = jnp.concatenate([matrix, jnp.eye(size), diagonal[:, None]], axis=1)
+    table = sweep(0, table) if size == 1 else jax.lax.fori_loop(0, size, sweep, table)
+    return table[:, size:-1], table[:, -1]
+
+
+def solve(matrix: Array, right: Array) -> Array:
+    """A⁻¹b for a positive semi-definite A, leaving out its null directions."""
+    factor, _ = eliminate(matrix)
+    return dot(factor.T, dot(factor, right))
+
+
+def whiten(rows: Array, weights: Array = 1.0) -> tuple[Array, Array]:
+    """The T that makes `T @ rows` orthonormal under `weights`, and which rows are independent.
+
+    A row that repeats earlier ones is zero in T. Two passes tell that from a row that is
+    merely far from the origin, which one pass on the squared matrix cannot.
+    """
+    if len(rows) == 1:
+        factor, pivots = eliminate(cross(rows * weights, rows))
+        return factor, pivots > 0
+
+    def refine(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        factor, current, _ = state
+        gram = cross(current * weights, current)
+        step, pivots = eliminate(gram, floor=10 * NEGLIGIBLE_PIVOT)
+        return dot(step, factor), dot(step, current), pivots * jnp.diagonal(gram)
+
+    size = len(rows)
+    factor, _, left = jax.lax.fori_loop(0, 2, refine, (jnp.eye(size), rows, jnp.ones(size)))
+    # After the first pass an independent row has length 1, or its share over the floor.
+    independent = left > _COLLINEAR / (10 * NEGLIGIBLE_PIVOT)
+    return jnp.where(independent[:, None], factor, 0.0), independent

@@ -1,0 +1,1 @@
+"""The papers' simulations, written on the public interface alone."""
