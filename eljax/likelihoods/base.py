@@ -5,7 +5,7 @@ statuses and never raise on values. They may raise while they are traced, to ref
 question. Inference compiles them, merges in the fit's own status and puts NaN after failures.
 """
 
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from eljax.base.pytree import Array
 from eljax.likelihoods.quantities import Quantity
@@ -51,8 +51,11 @@ class Likelihood:
     """The interface. `SmoothLikelihood` and `StepLikelihood` supply the three searches."""
 
     solution: Solution
-    # The methods that `variant` knows, beyond "profile" and "wald".
-    methods: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The methods that `variant` knows, beyond "profile" and "wald"."""
+        return ()
 
     @property
     def nobs(self) -> Array:
@@ -87,6 +90,10 @@ class Likelihood:
         it had: (θ̂ − θ)ᵀ V⁻¹ (θ̂ − θ). The two give the weights of the limiting chi-square.
         """
         return None
+
+    def bartlett_constant(self, quantity: Quantity) -> Array:
+        """The a for which the statistic is nearly (1 + a / n) times a chi-square."""
+        raise ValueError("The Bartlett calibration is for linear hypotheses on `el.mean` only.")
 
     def world(self, rows: int | None) -> Self:
         """The likelihood, ready to be resampled so that its estimate is the truth.

@@ -1,0 +1,25 @@
+"""What the moment likelihood asks of a model's estimating equations."""
+
+from typing import Any, ClassVar
+
+from eljax.base.pytree import Array
+
+
+class Equations:
+    """Estimating equations. A subclass is a `record`, so that its arrays are data."""
+
+    # Whether equation j defines parameter j, which is what `method="plugin"` needs to know.
+    paired: ClassVar[bool] = False
+    # Whether the equations are a function of the row, less the parameters.
+    is_mean: ClassVar[bool] = False
+
+    def __call__(self, theta: Array, row: Any) -> Array:
+        """The vector of equations, for the flat parameter vector and one observation."""
+        raise NotImplementedError
+
+    def root(self, rows: Any, weights: Array) -> Array | None:
+        """The estimate in closed form, where there is one. It spares compiling a search.
+
+        The last axis of each leaf of `rows` runs over the observations.
+        """
+        return None
