@@ -1,0 +1,69 @@
+"""The keywords that models share."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from eljax.base.errors import require_x64
+from eljax.solvers.settings import Settings
+
+DIVERGENCES = ("el", "et", "euclidean")
+
+
+def make_settings(
+    max_steps: int | None = None, tol: float | None = None, optimizer: Any = None
+) -> Settings:
+    """The solvers' settings from a model's keywords, where None means the default."""
+    require_x64()
+    changes: dict[str, Any] = {}
+    if max_steps is not None:
+        if not isinstance(max_steps, numbers.Integral) or max_steps < 1:
+            raise ValueError(f"`max_steps` must be a whole number from 1, not {max_steps!r}.")
+        changes["max_steps"] = int(max_steps)
+    if tol is not None:
+        if not isinstance(tol, numbers.Real) or not 0 < tol < math.inf:
+            raise ValueError(f"`tol` must be a positive number, not {tol!r}.")
+        changes["tol"] = float(tol)
+    if optimizer is not None:
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+            raise TypeError(
+                "`optimizer` must be an optax transformation, such as `optax.lbfgs()`, "
+                f"not {optimizer!r}."
+            )
+        changes["optimizer"] = optimizer
+    return Settings(**changes)
+
+
+@dataclasses.dataclass(slots=True)
+class Options:
+    """The keywords of `el.fit`, which the ready-made models pass on."""
+
+    freq_weights: Any = None
+    nan_policy: str = "raise"
+    cluster: Any = None
+    divergence: str = "el"
+    adjusted: bool = False
+    optimizer: Any = None
+    max_steps: int | None = None
+    tol: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.divergence not in DIVERGENCES:
+            raise ValueError(f"`divergence` must be one of {DIVERGENCES}, not {self.divergence!r}.")
+        if self.adjusted not in (True, False):
+            raise ValueError(f"`adjusted` must be True or False, not {self.adjusted!r}.")
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Options":
+        """The options among a model's keywords. Any other keyword is refused."""
+        for keyword in keywords:
+            if keyword not in cls.__dataclass_fields__:
+                known = ", ".join(cls.__dataclass_fields__)
+                raise TypeError(f"Unknown keyword `{keyword}`. The options are {known}.")
+        return cls(**keywords)
+
+    @property
+    def settings(self) -> Settings:
+        return make_settings(self.max_steps, self.tol, self.optimizer)

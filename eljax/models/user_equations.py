@@ -1,0 +1,108 @@
+"""A user's `g(p, row)` as `Equations`."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.dataflow import elements_read, may_jump
+from eljax.base.program import Program, trace
+from eljax.base.pytree import Array, record, static
+from eljax.likelihoods.equations import Equations
+from eljax.models.containers import as_numbers
+
+
+@record
+class UserEquations(Equations):
+    """A traced `g`. The rows that it is given lack the leaves whose positions are in `unread`."""
+
+    program: Program
+    args: tuple[Array, ...]
+    unread: tuple[int, ...] = static(default=())
+
+    def __call__(self, theta: Array, row: Any) -> Array:
+        leaves = jax.tree.leaves(row)
+        for position in self.unread:
+            aval: Any = self.program.inputs[1 + position].aval
+            leaves.insert(position, np.zeros(aval.shape, aval.dtype))
+        return self.program(theta, leaves, self.args)
+
+    @property
+    def size(self) -> int:
+        """The number of equations."""
+        return self.program.output_shapes[0][0]
+
+    @property
+    def may_jump(self) -> bool:
+        """False if the equations are surely continuous in the parameters."""
+        return may_jump(self.program, self.program.inputs[:1])
+
+    def elements_read(self) -> list[np.ndarray]:
+        """For the parameters and then each leaf of the row, a mask of what `g` reads."""
+        masks = elements_read(self.program)
+        return masks[: len(masks) - len(self.args)]
+
+
+def trace_equations(g: Callable[..., Any], layout: Any, row: Any, args: Any = ()) -> UserEquations:
+    """Trace `g(p, row, *args)` as it reads its globals now. Only the shapes of `row` matter."""
+    if not callable(g):
+        raise TypeError(f"`g` must be a function `g(p, row)`, not {type(g).__name__}.")
+    leaves, structure = jax.tree.flatten(args if isinstance(args, tuple) else (args,))
+    arrays = {i: _as_argument(leaf) for i, leaf in enumerate(leaves) if _is_numeric(leaf)}
+
+    def equations(theta: Array, row: Any, values: tuple[Array, ...]) -> Array:
+        traced = dict(zip(arrays, values, strict=True))
+        extra = structure.unflatten(traced.get(i, leaf) for i, leaf in enumerate(leaves))
+        return _stack(g(layout.unflatten(theta), row, *extra))
+
+    values = tuple(arrays.values())
+    try:
+        program = trace(equations, np.zeros(len(layout.names)), row, values)
+    except jax.errors.TracerArrayConversionError as error:
+        raise TypeError(
+            "`g` passes a parameter or a row to NumPy or SciPy, which JAX cannot differentiate. "
+            "Use `jnp.` in place of `np.`, and index `jnp.asarray(table)`, not a NumPy array."
+        ) from error
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as error:
+        raise TypeError(
+            "`g` uses a parameter or a row as a Python value, as `if`, `and`, `max`, `float` and "
+            "`math.` do, but it runs on all rows at once. Use `jnp.where(condition, a, b)`, `&`, "
+            "`jnp.maximum` and other `jnp.` functions."
+        ) from error
+    return UserEquations(program, values)
+
+
+def _is_numeric(leaf: Any) -> bool:
+    if isinstance(leaf, bool | str):
+        return False
+    return isinstance(leaf, numbers.Real) or hasattr(leaf, "__array__")
+
+
+def _as_argument(leaf: Any) -> Array:
+    array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+    exact = jnp.issubdtype(array.dtype, jnp.integer) or array.dtype == bool
+    return array if exact else as_numbers(leaf, "args")
+
+
+def _stack(result: Any) -> Array:
+    """The blocks that `g` returned, as one vector."""
+    if result is None or isinstance(result, dict | str):
+        raise TypeError(
+            f"`g` must return a vector of equations, or a tuple of them, but it returned "
+            f"{type(result).__name__}."
+        )
+    blocks = [jnp.asarray(block) for block in jax.tree.leaves(result)]
+    for block in blocks:
+        if sum(length > 1 for length in block.shape) > 1:
+            raise ValueError(
+                f"`g` must return a vector for one row, but it returned shape {block.shape}. "
+                "Look for unintended broadcasting, or flatten it with `.ravel()`."
+            )
+        if jnp.iscomplexobj(block):
+            raise TypeError("`g` returned complex numbers. Return real and imaginary parts apart.")
+    if not sum(block.size for block in blocks):
+        raise ValueError("`g` returned no equations.")
+    return jnp.concatenate([block.astype(float).ravel() for block in blocks])
