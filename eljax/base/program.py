@@ -7,6 +7,7 @@ functions that differ only in the arrays and floats that they hold.
 
 import dataclasses
 import hashlib
+import re
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,6 +19,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 from eljax.base.pytree import Array, is_traced, record, static
 
 _CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +69,11 @@ def trace(function: Callable[..., Any], *examples: Any, differentiable: bool = T
     form = Form(digest, jax.tree.structure(shapes), jaxpr)
     constants = tuple(c if isinstance(c, jax.Array) else np.asarray(c) for c in closed.consts)
     return Program(constants, np.array(literals, dtype=float), form)
+
+
+def fingerprint(value: Any) -> str:
+    """A hash of nested tuples of jaxprs, arrays and plain values, the same in every process."""
+    return _hash(_describe(value))
 
 
 def equations(jaxpr: Jaxpr, skip: tuple[str, ...] = ()) -> Iterator[Any]:
@@ -145,8 +152,14 @@ def _digest(jaxpr: Jaxpr) -> str:
             ]
             lines.append((eqn.primitive.name, params, *map(name, (*eqn.invars, *eqn.outvars))))
         lines.append([name(atom) for atom in jaxpr.outvars])
-        _digests[jaxpr] = hashlib.sha256(repr(lines).encode()).hexdigest()
+        # Callbacks are told apart by their addresses, which `fingerprint` has to leave out.
+        text = repr(lines)
+        _digests[jaxpr] = _hash(text) + "".join(dict.fromkeys(_ADDRESS.findall(text)))
     return _digests[jaxpr]
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(_ADDRESS.sub("", text).encode()).hexdigest()
 
 
 def _describe(value: Any) -> str:
@@ -156,6 +169,8 @@ def _describe(value: Any) -> str:
         return _digest(value)
     if isinstance(value, tuple | list):
         return f"({','.join(map(_describe, value))})"
+    if isinstance(value, set | frozenset):
+        return repr(sorted(map(_describe, value)))
     if hasattr(value, "__array__") and not isinstance(value, type):
         return _describe_array(value)
     return repr(value)

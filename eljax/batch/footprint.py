@@ -1,0 +1,82 @@
+"""How many replicates a device should hold at a time, read from one replicate's jaxpr."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from jax.extend.core import Jaxpr, Literal, Var
+
+from eljax.base.program import nested_jaxprs
+
+_CELL_BYTES = 8
+# A CPU batch stays in one core's cache, and it waits only for its own slowest member.
+_CPU_CELLS = 2**17
+_CPU_MOST = 2**10
+# An accelerator needs tens of millions of cells a kernel to hide the cost of launching it.
+_ACCELERATOR_CELLS = 2**25
+_ACCELERATOR_MOST = 2**17
+# Two batches are in flight, and the compiler's scratch space is not in the jaxpr.
+_MEMORY_SHARE = 1 / 4
+
+
+class Footprint(NamedTuple):
+    """The cells of one replicate's largest array, and the most that are alive at once."""
+
+    largest: int
+    peak: int
+
+
+def batch_size(needs: Footprint, device: Any) -> int:
+    """A power of two that does not depend on the number of replicates, which would recompile."""
+    if device.platform == "cpu":
+        size = min(_CPU_CELLS / needs.largest, _CPU_MOST)
+    else:
+        room = device.memory_stats()["bytes_limit"] * _MEMORY_SHARE / (needs.peak * _CELL_BYTES)
+        size = min(_ACCELERATOR_CELLS / needs.largest, room, _ACCELERATOR_MOST)
+    return 2 ** int(math.log2(max(size, 1)))
+
+
+def footprint(jaxpr: Jaxpr, varying: Sequence[bool]) -> Footprint:
+    """What depends on the `varying` inputs. A batch has one copy of everything else."""
+    last_use: dict[Var, int] = {v: len(jaxpr.eqns) for v in _variables(jaxpr.outvars)}
+    for position, eqn in reversed(list(enumerate(jaxpr.eqns))):
+        if any(variable in last_use for variable in eqn.outvars):
+            for variable in _variables(eqn.invars):
+                last_use.setdefault(variable, position)
+
+    alive = {v: _cells(v) for v, varies in zip(jaxpr.invars, varying, strict=True) if varies}
+    largest = peak = 1
+    for position, eqn in enumerate(jaxpr.eqns):
+        inputs = [not isinstance(atom, Literal) and atom in alive for atom in eqn.invars]
+        outputs = {v: _cells(v) for v in eqn.outvars if v in last_use}
+        if not outputs or not any(inputs):
+            continue
+        alive.update(outputs)
+        inner = [footprint(*nested) for nested in _nested(eqn, inputs)]
+        largest = max(largest, *outputs.values(), *(needs.largest for needs in inner))
+        peak = max(peak, sum(alive.values()) + max((needs.peak for needs in inner), default=0))
+        for variable in _variables(eqn.invars):
+            if last_use[variable] == position:
+                alive.pop(variable, None)
+    return Footprint(largest, peak)
+
+
+def _nested(eqn: Any, inputs: list[bool]) -> Iterator[tuple[Jaxpr, list[bool]]]:
+    """An equation's own jaxprs, each with the inputs that vary. A loop's state always does."""
+    name, params = eqn.primitive.name, eqn.params
+    if name == "while":
+        inputs = inputs[params["cond_nconsts"] :]
+        inputs[params["body_nconsts"] :] = [True] * len(eqn.outvars)
+    elif name == "cond":
+        inputs = inputs[1:]
+    for inner in nested_jaxprs(eqn):
+        matches = name != "scan" and len(inner.invars) == len(inputs)
+        yield inner, inputs if matches else [True] * len(inner.invars)
+
+
+def _variables(atoms: Sequence[Any]) -> list[Var]:
+    return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def _cells(variable: Any) -> int:
+    return math.prod(getattr(variable.aval, "shape", ()))

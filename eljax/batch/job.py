@@ -1,0 +1,115 @@
+"""One replicate's program, compiled for a batch on each of this process's devices."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from eljax.base.compiled import COMPILER_OPTIONS
+from eljax.base.pytree import Array
+from eljax.batch.footprint import Footprint, batch_size, footprint
+
+_AXIS = "replicates"
+# Each compiled program holds megabytes, and a long study tries many.
+_KEPT = 64
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Job:
+    """A traced `function(key, operands)`. `results` is the tree of one replicate's shapes."""
+
+    closed: Any
+    results: Any
+    needs: Footprint
+
+    @classmethod
+    def trace(cls, function: Callable[[Array, Any], Any], key: Any, operands: Any) -> "Job":
+        """Trace `function`, whose arguments may be shapes."""
+        closed, results = jax.make_jaxpr(function, return_shape=True)(key, operands)
+        varying = [position == 0 for position in range(len(closed.jaxpr.invars))]
+        return cls(closed, results, footprint(closed.jaxpr, varying))
+
+    def batch(self, root: Array, indices: Array, leaves: Sequence[Array]) -> list[Array]:
+        """The leaves of the results of the replicates at `indices`, stacked."""
+
+        def one(index: Array) -> list[Array]:
+            key = jax.random.fold_in(root, index)
+            return jax.core.eval_jaxpr(self.closed.jaxpr, self.closed.consts, key, *leaves)
+
+        if len(indices) == 1:  # `vmap` would run both sides of every branch.
+            return [jnp.asarray(leaf)[None] for leaf in one(indices[0])]
+        return jax.vmap(one)(indices)
+
+    def allocate(self, n: int) -> list[np.ndarray]:
+        """Room on the host for the leaves of `n` replicates."""
+        return [np.empty((n, *leaf.shape), leaf.dtype) for leaf in jax.tree.leaves(self.results)]
+
+    def assemble(self, leaves: Sequence[Array]) -> Any:
+        """Stacked leaves, in the structure of the result."""
+        return jax.tree.unflatten(jax.tree.structure(self.results), leaves)
+
+
+def find_job(function: Callable[..., Any], static: Hashable, key: Array, operands: Any) -> Job:
+    """The job of a module-level function, traced once for all operands of these shapes."""
+    leaves, structure = jax.tree.flatten((key, operands))
+    return _find_job(function, static, structure, tuple(map(_shape, leaves)))
+
+
+@functools.lru_cache(_KEPT)
+def _find_job(function: Callable[..., Any], static: Any, structure: Any, shapes: Any) -> Job:
+    key, operands = jax.tree.unflatten(structure, shapes)
+    return Job.trace(lambda key, operands: function(key, operands, *static), key, operands)
+
+
+def _shape(leaf: Any) -> jax.ShapeDtypeStruct:
+    aval = jax.typeof(leaf)
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+
+
+class Runner:
+    """A job with its operands on the devices. Any thread may call it for `step` replicates."""
+
+    def __init__(
+        self, job: Job, root: Array, operands: Any, devices: Sequence[Any], batch: int | None
+    ) -> None:
+        self.job, self.devices = job, tuple(devices)
+        self.batch = batch or batch_size(job.needs, devices[0])
+        self.step = self.batch * len(devices)
+        self._arguments = root, jax.tree.leaves(operands)
+
+    def prepare(self) -> Callable[[int, int], list[np.ndarray]]:
+        """Compile, and give the function from `first, stop` to those replicates' leaves."""
+        mesh = Mesh(np.array(self.devices), (_AXIS,))
+        arguments = jax.device_put(self._arguments, NamedSharding(mesh, PartitionSpec()))
+        shapes = tuple(map(_shape, jax.tree.leaves(arguments)))
+        random_scheme = jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
+        executable = _compile(self.job, mesh, self.batch, shapes, random_scheme)
+
+        def run(first: int, stop: int) -> list[np.ndarray]:
+            leaves = executable(np.array([first, stop - 1]), *arguments)
+            return [np.asarray(leaf)[: stop - first] for leaf in leaves]
+
+        return run
+
+
+@functools.lru_cache(_KEPT)
+def _compile(job: Job, mesh: Mesh, batch: int, shapes: Any, _random_scheme: bool) -> Any:
+    def on_one_device(bounds: Array, root: Array, leaves: list[Array]) -> list[Array]:
+        indices = bounds[0] + jax.lax.axis_index(_AXIS).astype(int) * batch + jnp.arange(batch)
+        # A short batch repeats its last replicate, so none runs that was not asked for.
+        return job.batch(root, jnp.minimum(indices, bounds[1]), leaves)
+
+    # `shard_map` keeps each device's loops its own; otherwise all would wait for the slowest.
+    whole, split = PartitionSpec(), PartitionSpec(_AXIS)
+    sharded = jax.shard_map(
+        on_one_device, mesh=mesh, in_specs=whole, out_specs=split, check_vma=False
+    )
+    jitted = jax.jit(
+        sharded, in_shardings=NamedSharding(mesh, whole), compiler_options=COMPILER_OPTIONS
+    )
+    return jitted.lower(np.zeros(2, int), shapes[0], list(shapes[1:])).compile()

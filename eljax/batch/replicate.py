@@ -1,0 +1,94 @@
+"""A function of a random key, run for many keys."""
+
+import contextlib
+import numbers
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.compiled import is_eager
+from eljax.base.pytree import Array
+from eljax.batch import hosts
+from eljax.batch.footprint import batch_size
+from eljax.batch.job import Job, Runner, find_job
+from eljax.batch.pool import run_stretches
+
+
+def replicate(
+    function: Callable[..., Any],
+    operands: Any,
+    n: int,
+    seed: Any,
+    *,
+    static: tuple[Hashable, ...] = (),
+    start: int = 0,
+    batch: int | None = None,
+    devices: Any = None,
+    progress: bool | None = None,
+    checkpoint: Any = None,
+) -> Any:
+    """`function(fold_in(key(seed), i), operands, *static)` for `n` values of i, stacked.
+
+    Compiled code is kept by `function`, which must be defined at module level, by `static`, and
+    by the shapes of `operands`. Eagerly, the results are NumPy arrays.
+    """
+    root, replicates, devices = as_key(seed), range(start, start + n), hosts.check_devices(devices)
+    if not is_eager():
+        job = Job.trace(lambda key, _: function(key, operands, *static), root, ())
+        return _map(job, root, replicates, batch or batch_size(job.needs, hosts.local(devices)[0]))
+
+    job = find_job(function, static, root, operands)
+    runner = Runner(job, root, operands, hosts.local(devices), batch)
+    stretches = hosts.shares(devices, replicates)
+    mine, leaves = stretches[jax.process_index()], job.allocate(n)
+
+    def keep(first: int, finished: list[np.ndarray]) -> None:
+        for leaf, values in zip(leaves, finished, strict=True):
+            leaf[first - start : first - start + len(values)] = values
+
+    missing, problem = [mine] if mine else [], None
+    if checkpoint is not None:
+        try:
+            missing = checkpoint.restore(runner, mine, keep)
+        except (ValueError, OSError) as error:
+            problem = error
+    if len(stretches) > 1:
+        hosts.require_agreement((start, n, root, job.closed, jax.tree.leaves(operands)), problem)
+    elif problem is not None:
+        raise problem
+
+    shown = progress if jax.process_index() == min(stretches) else False
+    with checkpoint.saving(keep) if checkpoint else contextlib.nullcontext(keep) as store:
+        run_stretches(runner, missing, store, len(mine), shown)
+    if len(stretches) > 1:
+        hosts.gather(leaves, stretches)
+    return job.assemble(leaves)
+
+
+def as_key(seed: Any) -> Array:
+    """One typed key, from an integer or from a key of either of JAX's kinds."""
+    if isinstance(seed, numbers.Integral) and not isinstance(seed, bool):
+        if not -(2**63) <= int(seed) < 2**63:
+            raise ValueError(f"`seed` must fit in a signed 64-bit integer, and {seed} does not.")
+        return jax.random.key(int(seed))
+    if isinstance(seed, jax.Array | np.ndarray):
+        if seed.shape == () and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
+            return seed
+        if seed.shape == () and jnp.issubdtype(seed.dtype, jnp.integer):
+            return jax.random.key(seed)
+        if seed.shape == (2,) and seed.dtype == np.uint32:
+            return jax.random.wrap_key_data(seed)  # type: ignore[arg-type]
+    raise TypeError(f"`seed` must be an integer or one key from `jax.random.key`, not {seed!r}.")
+
+
+def _map(job: Job, root: Array, replicates: range, batch: int) -> Any:
+    """Under a trace: equal batches in turn. A shorter last one would be compiled separately."""
+    n = len(replicates)
+    steps = -(-n // batch)
+    batch = -(-n // steps)
+    indices = replicates.start + jnp.minimum(jnp.arange(steps * batch), n - 1)
+    leaves = jax.lax.map(lambda some: job.batch(root, some, ()), indices.reshape(steps, batch))
+    return job.assemble([leaf.reshape(steps * batch, *leaf.shape[2:])[:n] for leaf in leaves])
