@@ -29,7 +29,11 @@ class Surface(Protocol):
         """`inner` and `drift` at the estimate, along the columns of the fit's frame."""
 
     def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
-        """The expansion at `theta`, which is `frame @ move` away from where `inner` was found."""
+        """The expansion at `theta`, along the columns of `frame`.
+
+        `inner + drift @ move` predicts the inner solution. The frame changes from call to
+        call, and `move` is along the one that `drift` came with.
+        """
 
     def statistic(self, theta: Array, inner: Any) -> Array:
         """The statistic where `inner` is solved, with exact derivatives in theta and the data."""

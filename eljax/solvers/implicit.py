@@ -70,3 +70,12 @@ def _solve_densely(residual: Callable[[T], T], root: T, right: T, valid: Array) 
     # An unknown that was dropped as redundant has an empty row: it does not move.
     jacobian += jnp.diag(1.0 * jnp.all(jacobian == 0, axis=1))
     return unravel(jnp.linalg.solve(jacobian, ravel_pytree(right)[0]))
+
+
+def already_computed(function: Callable[[Any], T], value: T, inputs: Any, valid: Array = True) -> T:
+    """`value`, which a solver left behind, with the derivatives of `function(inputs)`."""
+
+    def difference(value: T, inputs: Any) -> T:
+        return jax.tree.map(jnp.subtract, value, function(inputs))
+
+    return implicit(difference, value, inputs, valid, lambda _, __, right: right)

@@ -5,11 +5,17 @@ Tall matrices are held transposed, one column for each observation, so that sums
 observations run along memory.
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
 
+T = TypeVar("T")
+
+_CELLS_AT_ONCE = 2**23
 # Up to this many products for each term of a sum, a fused loop beats a library product.
 _FUSED_PRODUCTS = 64
 # A squared length below this share of its original is rounding error after one elimination.
@@ -88,3 +94,13 @@ def whiten(rows: Array, weights: Array = 1.0) -> tuple[Array, Array]:
     # After the first pass an independent row has length 1, or its share over the floor.
     independent = left > _COLLINEAR / (10 * NEGLIGIBLE_PIVOT)
     return jnp.where(independent[:, None], factor, 0.0), independent
+
+
+def map_directions(function: Callable[[Array], T], directions: Array, cells: int) -> T:
+    """`function` of each row of `directions`, where one call may hold `cells` numbers.
+
+    Large problems take one direction at a time, so that no array has n × r² entries.
+    """
+    if len(directions) * cells <= _CELLS_AT_ONCE:
+        return jax.vmap(function)(directions)
+    return jax.lax.map(function, directions)

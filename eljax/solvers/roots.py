@@ -1,0 +1,143 @@
+"""The root of a weighted sum of equations, or with too many equations the iterated GMM estimate.
+
+The search does not depend on the units of the equations or of the parameters.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array, select
+from eljax.base.status import Status, first_status, nan_unless_ok
+from eljax.solvers.implicit import already_computed, frozen, implicit
+from eljax.solvers.linalg import dot, map_directions, whiten
+from eljax.solvers.settings import Settings
+
+# From the parameters and the operands to r × n values and their n weights.
+MomentFunction = Callable[[Array, Any], tuple[Array, Array]]
+
+# Centring keeps a far start's misfit out of the covariance. This share of the mean is left in,
+# so that an equation that happens to be constant there still counts.
+_UNCENTRED_SHARE = 1e-7
+# A step is kept if the equations miss their linear prediction by less than this share of it.
+_AGREEMENT = 0.75
+_ROUNDING = 4 * 2.0**-52
+
+
+class Linearisation(NamedTuple):
+    """The summed equations near one parameter value."""
+
+    total: Array
+    whitener: Array  # of the total, whose covariance it takes to the identity
+    frame: Array  # a root of the sandwich covariance
+    projector: Array  # takes the total to the estimate's distance, along the frame
+    identified: Array
+    independent: Array  # whether no equation repeats the others
+
+    @property
+    def status(self) -> Array:
+        return first_status(
+            (~jnp.isfinite(self.total).all(), Status.INVALID_INPUT),
+            (~(self.identified & self.independent), Status.SINGULAR),
+        )
+
+
+def linearise(
+    moments: MomentFunction, theta: Array, operands: Any, centring: float = 0.0
+) -> Linearisation:
+    """The sandwich and its parts. `centring` is the share of the mean that is subtracted."""
+    values, pull_back, weights = jax.vjp(lambda x: moments(x, operands), theta, has_aux=True)
+    total = dot(values, weights)
+    if centring:
+        values = values - (total * centring / weights.sum())[:, None]
+    whitener, independent = whiten(values, weights)
+    # Whitening each row before the sum keeps the digits that nearly collinear equations lose.
+    slopes = map_directions(lambda row: pull_back(row[:, None] * weights)[0], whitener, values.size)
+    factor, identified = whiten(slopes.T)
+    projector = dot(dot(factor, slopes.T), whitener)
+    return Linearisation(total, whitener, factor.T, projector, identified.all(), independent.all())
+
+
+class _Search(NamedTuple):
+    theta: Array
+    local: Linearisation
+    distance: Array  # to the root of the linearised equations, along the frame
+    share: Array  # of the Newton step, to try next
+    count: Array
+    status: Array
+
+
+def search_root(
+    moments: MomentFunction, start: Array, operands: Any, settings: Settings
+) -> tuple[Array, Linearisation, Array]:
+    """The estimate, the linearisation there and a status, all without derivatives."""
+    start, operands = frozen((start, operands))
+
+    def newton_step(state: _Search) -> Array:
+        return -dot(state.local.frame, state.distance)
+
+    def advance(state: _Search) -> _Search:
+        theta = state.theta + state.share * newton_step(state)
+        local = linearise(moments, theta, operands, 1 - _UNCENTRED_SHARE)
+        distance = dot(local.projector, local.total)
+        trial = _Search(theta, local, distance, state.share, state.count, state.status)
+
+        before, after = dot(state.distance, state.distance), dot(distance, distance)
+        miss = dot(state.local.projector, local.total) - (1 - state.share) * state.distance
+        agrees = dot(miss, miss) <= (_AGREEMENT * state.share) ** 2 * before + settings.tol
+        first = state.count == 0
+        kept = first | (agrees & jnp.isfinite(after))
+        # The frame must be that of the root, so a small step is followed by one more look.
+        arrived = (after < settings.tol**2) | (~first & (jnp.maximum(before, after) < settings.tol))
+        arrived |= (jnp.abs(newton_step(trial)) <= _ROUNDING * jnp.abs(theta)).all()
+        status = first_status(
+            (first & ~jnp.isfinite(after), Status.INVALID_INPUT),
+            (kept & arrived, Status.CONVERGED),
+            otherwise=Status.NOT_CONVERGED,
+        )
+        share = jnp.where(kept, jnp.minimum(2 * state.share, 1.0), state.share / 4)
+        state = select(kept, trial, state)
+        return state._replace(share=share, count=state.count + 1, status=status)
+
+    def unfinished(state: _Search) -> Array:
+        return (state.status == Status.NOT_CONVERGED) & (state.count <= settings.max_steps)
+
+    size, count = len(start), len(jax.eval_shape(moments, start, operands)[0])
+    shapes = (count,), (count, count), (size, size), (size, count)
+    blank = Linearisation(*map(jnp.zeros, shapes), jnp.bool_(True), jnp.bool_(True))  # type: ignore
+    unsolved = jnp.int32(Status.NOT_CONVERGED)
+    state = _Search(start, blank, jnp.zeros(size), jnp.ones(()), jnp.int32(0), unsolved)
+    state = jax.lax.while_loop(unfinished, advance, state)
+    status = jnp.where(state.status == Status.CONVERGED, state.local.status, state.status)
+    return state.theta + newton_step(state), state.local, status
+
+
+def with_derivatives(
+    moments: MomentFunction, theta: Array, local: Linearisation, status: Array, operands: Any
+) -> tuple[Array, Array]:
+    """A root and its frame, with their derivatives in the operands. NaN after a failure."""
+    valid = status == Status.CONVERGED
+    inputs = operands, theta, local.frame, local.projector
+    offset = implicit(functools.partial(_distance, moments), jnp.zeros_like(theta), inputs, valid)
+    theta = theta + dot(local.frame, offset)
+    frame = already_computed(
+        lambda inputs: linearise(moments, *inputs).frame, local.frame, (theta, operands), valid
+    )
+    return nan_unless_ok(status, theta), nan_unless_ok(status, frame)
+
+
+def find_root(
+    moments: MomentFunction, start: Array, operands: Any, settings: Settings
+) -> tuple[Array, Array, Array]:
+    """The root of as many equations as parameters, a root of its covariance, and a status."""
+    theta, local, status = search_root(moments, start, operands, settings)
+    return *with_derivatives(moments, theta, local, status, operands), status
+
+
+def _distance(moments: MomentFunction, offset: Array, inputs: Any) -> Array:
+    operands, theta, frame, projector = inputs
+    values, weights = moments(theta + frame @ offset, operands)
+    return projector @ (values @ weights)
