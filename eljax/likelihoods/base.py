@@ -5,9 +5,11 @@ statuses and never raise on values. They may raise while they are traced, to ref
 question. Inference compiles them, merges in the fit's own status and puts NaN after failures.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from eljax.base.pytree import Array
+from eljax.base.status import Status
 from eljax.likelihoods.quantities import Quantity
 
 
@@ -65,6 +67,15 @@ class Likelihood:
     def probabilities(self) -> Any:
         """The fitted mass on each row, in the order of the input, padding included."""
         raise NotImplementedError
+
+    @property
+    def causes(self) -> Mapping[Status, str]:
+        """Its own explanations of the statuses with which its searches fail."""
+        return {}
+
+    def posed(self, quantity: Quantity) -> "Likelihood":
+        """The likelihood to compile for this quantity. It is asked while `involved` is concrete."""
+        return self
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
         """The statistic for `quantity(theta) == value`, with whatever is free profiled out."""

@@ -1,0 +1,120 @@
+"""Likelihoods for quantiles, whose statistic is a step function of the parameters.
+
+ξ is a τ-quantile where F(ξ−) ≤ τ ≤ F(ξ). A subclass solves only equalities, F = τ at a cut of
+the grid. Ties, intervals, regions and composite hypotheses are searches over those solutions.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array
+from eljax.base.status import Status
+from eljax.likelihoods import step_composite, step_walk
+from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
+from eljax.likelihoods.quantities import Linear, Quantity
+from eljax.likelihoods.step_box import Pinned, count_below, fix_values, quantile_range, repin
+
+__all__ = ["Pinned", "StepLikelihood"]
+
+_ANSWERABLE = (
+    "The search over quantiles is exact for given values of any of them, for one function of two "
+    "that is monotone in each (a difference, or a ratio of positive quantiles), and for the "
+    'hypothesis that several are equal. For anything else, use method="wald"'
+)
+
+
+class StepLikelihood(Likelihood):
+    """Supplies the three searches to a subclass with p quantiles as its parameters.
+
+    The subclass has `solution`, `grid`, `levels`, `fitted_state`, `pin` and `cdf`. A *cut* c of
+    parameter j stands for the first c points of `grid[j]`. A *state* is any pytree of fixed
+    shapes that describes one solution, and serves as the start for the next.
+    """
+
+    @property
+    def grid(self) -> Array:
+        """p × m. Row j has the distinct points that carry mass, increasing, and then `inf`.
+
+        Mass that lies beyond the last point, as under censoring, makes an end `inf`.
+        """
+        raise NotImplementedError
+
+    @property
+    def levels(self) -> Array:
+        """Each parameter's probability τ. Those of one population differ."""
+        raise NotImplementedError
+
+    @property
+    def populations(self) -> Array:
+        """An integer for each parameter: equal where they are quantiles of one distribution."""
+        return jnp.zeros(len(self.levels), dtype=int)
+
+    def fitted_state(self) -> Any:
+        """The state with nothing constrained."""
+        raise NotImplementedError
+
+    def pin(self, cuts: Array, pinned: Array, start: Any, ceiling: Array) -> Pinned:
+        """The solution with F(cuts[j]) = τⱼ wherever `pinned`, and the other quantiles dropped.
+
+        Within a population, pinned cuts are at least 1 and increase strictly with τ. One may
+        take in the whole grid: with no mass beyond, that is `inf` and OUTSIDE_HULL. Often none
+        is pinned. `start` is `fitted_state()` or an earlier solution's state. A solver may stop
+        at a lower bound on the statistic, as a success, once that exceeds `ceiling`.
+        """
+        raise NotImplementedError
+
+    def cdf(self, state: Any, cuts: Array) -> Array:
+        """For each parameter, its population's mass on the first `cuts[j]` points, 0 to m."""
+        raise NotImplementedError
+
+    def fitted_quantiles(self) -> Array:
+        """inf{x : F̂(x) ≥ τ} for each parameter, or `inf` where F̂ does not reach τ."""
+        return quantile_range(self, self.fitted_state())[0]
+
+    def state_at_estimate(self) -> Any:
+        """The state with F(ξ̂) = τ, from which a bootstrap draws.
+
+        At the last point F(ξ̂−) = τ takes its place. Where neither can hold, the fit itself
+        satisfies the null.
+        """
+        grid, estimate = self.grid, self.solution.estimate
+        cuts = count_below(grid, estimate, inclusive=True)
+        exhausts = self.cdf(self.fitted_state(), cuts) > 1 - 1e-12
+        return repin(self, jnp.where(exhausts, cuts - 1, cuts))
+
+    @property
+    def causes(self) -> Mapping[Status, str]:
+        return {Status.INVALID_INPUT: f"the hypothesis has no exact answer here. {_ANSWERABLE}"}
+
+    def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        size, involved = quantity.size, len(quantity.involved)
+        if quantity.selects:
+            return fix_values(self, quantity.involved, value)
+        if size == 1 and involved <= 2:
+            return step_composite.constrain_monotone(self, quantity, value)
+        if size == involved and isinstance(quantity, Linear):
+            return step_composite.constrain_solved(self, quantity, value)
+        if size == involved - 1:
+            return step_composite.constrain_equal(self, quantity, value)
+        raise ValueError(
+            f"This hypothesis puts {size} constraint(s) on {involved} quantiles. {_ANSWERABLE}."
+        )
+
+    def interval(self, quantity: Quantity, critical: Array) -> Ends:
+        if quantity.selects:
+            return step_walk.interval(self, quantity.involved[0], critical)
+        if len(quantity.involved) <= 2:
+            return step_composite.interval_monotone(self, quantity, critical)
+        raise ValueError(
+            f"This is a function of {len(quantity.involved)} quantiles. {_ANSWERABLE}."
+        )
+
+    def region(self, quantity: Quantity, critical: Array) -> Outline:
+        if not quantity.selects:
+            raise ValueError(
+                "An exact region is for two quantiles themselves, given by name or position. "
+                'For functions of them, use method="wald".'
+            )
+        return step_walk.outline(self, quantity.involved, critical)
