@@ -1,0 +1,137 @@
+"""Choosing the distribution that a statistic is compared with."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from eljax.base.compiled import map_items, stack
+from eljax.base.errors import raise_on_failure, require_x64
+from eljax.base.pytree import Array, is_traced, namespace, to_host
+from eljax.base.status import Status
+from eljax.inference import questions
+from eljax.inference.bootstrap import Bootstrap
+from eljax.inference.layout import real_numbers
+from eljax.inference.references import (
+    ChiSquare,
+    Constant,
+    Reference,
+    Resampled,
+    ScaledF,
+    Tabulated,
+    WeightedChiSquare,
+)
+from eljax.likelihoods.base import Likelihood
+from eljax.likelihoods.quantities import Quantity
+
+T = TypeVar("T")
+
+_CAUSES = {
+    Status.SINGULAR: "a matrix is singular, so the question is not identified. Look for redundant "
+    "constraints, and for a quantity with no variance, or with zero gradient at the estimate",
+    Status.NOT_CONVERGED: "the solver did not converge. Raise `max_steps` in the model's call",
+}
+
+
+class Empirical:
+    """Calibration by statistics that were simulated under the null. They may hold `inf`.
+
+    >>> x = np.random.default_rng(0).exponential(size=30)
+    >>> null = el.Empirical(np.arange(1.0, 20.0))
+    >>> float(el.mean(x).test([1.0], calibration=null).critical_value(0.9))
+    18.0
+    """
+
+    def __init__(self, statistics: Any) -> None:
+        values = real_numbers(statistics, "`statistics`")
+        if values.ndim != 1 or not values.size:
+            raise ValueError(f"`statistics` must be a vector, not empty: got shape {values.shape}.")
+        if not is_traced(values) and not (values >= -1e-9).all():
+            raise ValueError(
+                "`statistics` holds NaN or a negative number. Mend the replicates that failed, or "
+                "count them as `inf`, which keeps the test conservative."
+            )
+        self.statistics = values
+        self.reference = (
+            Resampled(values, None) if is_traced(values) else Tabulated(Constant(values))
+        )
+
+    def __repr__(self) -> str:
+        return f"Empirical({self.reference.name})"
+
+
+class Procedure(NamedTuple):
+    """A likelihood, with the checked method and calibration of one call."""
+
+    likelihood: Likelihood
+    rows: Any
+    method: Any
+    calibration: Any
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, rows: Any, method: Any, calibration: Any) -> "Procedure":
+        require_x64()
+        if getattr(likelihood.solution.status, "ndim", 0):
+            raise ValueError(
+                "This is a stack of fits. Ask inside the function that `el.simulate` or "
+                "`jax.vmap` runs, or map over the stack with `jax.vmap`."
+            )
+        named = isinstance(calibration, str) and calibration in ("chi2", "f", "bartlett")
+        if not (calibration is None or named or isinstance(calibration, Bootstrap | Empirical)):
+            raise ValueError(
+                f"The calibration {calibration!r:.80} is unknown. Use None, 'chi2', 'f', "
+                "'bartlett', `el.Bootstrap(seed=...)` or `el.Empirical(statistics)`."
+            )
+        return cls(likelihood, rows, questions.check_method(method, likelihood), calibration)
+
+    def about(self, quantity: Quantity) -> "Procedure":
+        """The procedure with its likelihood readied for a quantity."""
+        posed = self.likelihood.posed(quantity)
+        return self if posed is self.likelihood else self._replace(likelihood=posed)
+
+    def each(self, function: Callable[["Procedure", Quantity], T], quantities: Sequence[Any]) -> T:
+        """`function` of each quantity and its procedure, stacked."""
+        procedures = [self.about(quantity) for quantity in quantities]
+        if all(procedure is self for procedure in procedures):
+            return map_items(lambda quantity: function(self, quantity), quantities)
+        return stack(list(map(function, procedures, quantities)))
+
+    def check(self, status: Array, what: str) -> None:
+        """Raise on a failure, with the likelihood's own explanation where it has one."""
+        raise_on_failure(status, what, {**_CAUSES, **self.likelihood.causes})
+
+    def reference(self, quantity: Quantity | None, weights: Array | None = None) -> Reference:
+        """The null distribution for a quantity, or without one for over-identification.
+
+        `weights` are those of the limit, where the caller has them already.
+        """
+        likelihood, rows, method, calibration = self
+        df = likelihood.overidentification_df if quantity is None else quantity.size
+        if df == 0:
+            return ChiSquare(None, 0)
+        if isinstance(calibration, Bootstrap):
+            quantities = [] if quantity is None else [quantity]
+            return calibration.reference(likelihood, rows, quantities, method)
+        if isinstance(calibration, Empirical):
+            return calibration.reference
+        if calibration == "f":
+            nobs = to_host(questions.count(likelihood)) * 1.0
+            if not is_traced(nobs) and nobs <= df:
+                raise ValueError(f"The F calibration needs more than {df} observations.")
+            return ScaledF(nobs, df)
+        if calibration == "bartlett":
+            if quantity is None:
+                raise ValueError("The Bartlett calibration is for hypotheses on `el.mean` only.")
+            factor = questions.bartlett_factor(likelihood, quantity, method=method)
+            return ChiSquare(to_host(factor), df)
+        if calibration is None and weights is None and method not in ("profile", "wald"):
+            weights = to_host(questions.limit_weights(likelihood, quantity, method=method))
+        if calibration is None and weights is not None:
+            return WeightedChiSquare(weights)
+        return ChiSquare(None, df)
+
+    def invert(self, question: Any, quantity: Quantity, critical: Array) -> tuple[Any, Array]:
+        """An interval or a region, and the estimate. The caller sees to an infinite `critical`."""
+        xp = namespace(critical)
+        usable = xp.where(xp.isfinite(critical), critical, np.float64(1.0))
+        return to_host(question(self.likelihood, quantity, usable, method=self.method))

@@ -1,0 +1,121 @@
+"""Confidence intervals: the values about the estimate that the test accepts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
+from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
+from eljax.inference import plots, questions
+from eljax.inference.calibration import Procedure
+from eljax.inference.simultaneous import common_critical
+from eljax.inference.tables import Result, Table, percent
+from eljax.inference.targets import Target
+from eljax.inference.tests import statistic_at
+from eljax.likelihoods.quantities import Quantity
+
+
+@record
+class Intervals(Result):
+    """One interval for each name. The members are vectors, and an unbounded end is `inf`.
+
+    >>> x = np.random.default_rng(0).exponential(size=30)
+    >>> intervals = el.mean(x).confint(level=0.9)
+    >>> bool(intervals.low[0] < x.mean() < intervals.high[0])
+    True
+    """
+
+    estimate: Array
+    low: Array
+    high: Array
+    critical_value: Array
+    status: Array
+    level: Array
+    names: tuple[str, ...] = static()
+    kind: str = static()
+
+    def plot(self, ax: Any = None, label: str | None = None) -> Any:
+        """Draw a bar for each interval, with an arrow at an unbounded end. Returns the axes."""
+        plots.require_one(np.shape(self.level))
+        ends = to_host((self.estimate, self.low, self.high))
+        ax = plots.draw_intervals(ax, self.names, *ends, label)
+        ax.set_xlabel(f"estimate and {percent(self.level)}interval")
+        return ax
+
+    def _table(self) -> Table:
+        columns = {"estimate": self.estimate, "low": self.low, "high": self.high}
+        title = f"{percent(self.level)}{self.kind} intervals"
+        return Table(title, columns | {"status": self.status}, np.shape(self.level), self.names)
+
+
+def inversion_status(status: Array, level: Array, estimate: Array, *numbers: Array) -> Array:
+    """The status of an interval or a region. A NaN that claims to be an answer is a failure."""
+    xp = namespace(status, level, estimate, numbers)
+    unexplained = first_status(
+        (xp.isnan(level), Status.INVALID_INPUT),
+        (is_ok(status) & ~xp.isfinite(estimate).all(), Status.NOT_ESTIMABLE),
+        (xp.isnan(xp.stack(numbers)).any(), Status.NOT_CONVERGED),
+    )
+    return worst(status, unexplained)
+
+
+def one_interval(
+    procedure: Procedure, quantity: Quantity, level: Array, critical: Array
+) -> tuple[Array, ...]:
+    """The estimate, the two ends, the critical value and the status."""
+    (low, high, status), estimate = procedure.invert(questions.interval, quantity, critical)
+    if not is_traced((status, critical)) and status == 0 and low <= high and critical < np.inf:
+        return estimate, low, high, critical, status
+    # An infinite critical value accepts everything, even what is outside the hull.
+    xp, everything = namespace(low, critical), critical == np.inf
+    low, high = xp.where(everything, -np.inf, low), xp.where(everything, np.inf, high)
+    status = inversion_status(status, level, estimate, low, high, critical)
+    return (*(nan_unless_ok(status, x) for x in (estimate, low, high, critical)), status)
+
+
+def raise_for_rows(procedure: Procedure, status: Array, names: Sequence[str], what: str) -> None:
+    """Raise if a row failed, and name it."""
+    if not is_traced(status):
+        what = f"{what} for {names[int(np.argmax(status))]!r}"
+    procedure.check(status, what)
+
+
+def find_intervals(
+    procedure: Procedure, targets: Sequence[Target], level: Array, simultaneous: bool
+) -> Intervals:
+    """An interval for each target."""
+    names, quantities = zip(*targets, strict=True)
+    common = None
+    if simultaneous and len(quantities) > 1:
+        common = common_critical(procedure, quantities, level)
+
+    def find(procedure: Procedure, quantity: Quantity) -> tuple[Array, ...]:
+        critical = procedure.reference(quantity).critical(level) if common is None else common
+        return one_interval(procedure, quantity, level, critical)
+
+    estimate, low, high, critical, status = procedure.each(find, quantities)
+    raise_for_rows(procedure, status, names, "The interval")
+    kind = "simultaneous " * bool(simultaneous) + questions.method_name(procedure.method)
+    return Intervals(estimate, low, high, critical, status, level, names, kind)
+
+
+def plot_profile(procedure: Procedure, target: Target, level: Array, ax: Any) -> Any:
+    """Draw the statistic over the target's interval and somewhat beyond it."""
+    found = find_intervals(procedure, [target], level, False)
+    procedure = procedure.about(target.quantity)
+    centre, reach = found.estimate[0], np.concatenate([found.low, found.high]) - found.estimate
+    usable = np.isfinite(reach) & (reach != 0)
+    if not usable.all():
+        root, _ = questions.influence(
+            procedure.likelihood, target.quantity, method=procedure.method
+        )
+        scale = max([np.linalg.norm(np.asarray(root)), *abs(reach[usable])]) or 1.0
+        reach = np.where(usable, reach, np.array([-3.0, 3.0]) * scale)
+    grid = centre + np.concatenate([r * np.linspace(0, 1.5, 76) for r in reach])
+    grid = np.unique(grid)
+    answers = [statistic_at(procedure, target.quantity, value[None]) for value in grid]
+    statistics = np.array([nan_unless_ok(status, value) for value, _, status, _ in answers])
+    cut_off = f"{percent(level)}cut-off"
+    critical = found.critical_value[0]
+    return plots.draw_profile(ax, target.name, grid, statistics, critical, found.kind, cut_off)

@@ -1,0 +1,97 @@
+"""Drawing on matplotlib axes. Matplotlib is imported on first use."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def axes_or_new(ax: Any) -> Any:
+    """The axes given, or those of a new figure."""
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(layout="constrained")[1]
+
+
+def plain(text: Any) -> str:
+    """Text that matplotlib won't read as mathematics, nor leave out of a legend."""
+    escaped = str(text).replace("$", r"\$")
+    return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def require_one(replicates: Sequence[int]) -> None:
+    """Refuse to draw a stack of results."""
+    if replicates:
+        raise ValueError(
+            "This is a stack of results. Pick one to plot, as in "
+            "`jax.tree.map(lambda leaf: leaf[0], results)`."
+        )
+
+
+def draw_intervals(
+    ax: Any, names: Sequence[str], estimate: Any, low: Any, high: Any, label: str | None
+) -> Any:
+    """One bar for each name. Further bars on the same axes go a little below the first."""
+    ax = axes_or_new(ax)
+    earlier = sum(line.get_gid() == "eljax estimates" for line in ax.lines)
+    rows = [tick.get_text() for tick in ax.get_yticklabels()] if earlier else []
+    rows += [name for name in dict.fromkeys(map(plain, names)) if name not in rows]
+    heights = np.array([rows.index(plain(name)) for name in names]) + 0.15 * earlier
+    (points,) = ax.plot(estimate, heights, "o", gid="eljax estimates", label=label and plain(label))
+    colour = points.get_color()
+    known = np.concatenate([estimate, low, high, ax.dataLim.intervalx])
+    known = known[np.isfinite(known)]
+    margin = 0.2 * (np.ptp(known) or abs(known).max() or 1.0)
+    left, right = np.maximum(low, known.min() - margin), np.minimum(high, known.max() + margin)
+    ax.hlines(heights, left, right, color=colour)
+    for drawn, end, arrow in ((left, low, "<"), (right, high, ">")):
+        ax.plot(drawn[np.isinf(end)], heights[np.isinf(end)], arrow, color=colour)
+    ax.set_yticks(range(len(rows)), rows)
+    ax.set_ylim(len(rows) - 0.5 + 0.15 * earlier, -0.5)
+    if label:
+        ax.legend()
+    return ax
+
+
+def draw_region(ax: Any, names: Sequence[str], boundary: Any, estimate: Any, label: str) -> Any:
+    """A closed outline, broken where it is unbounded, with the estimate marked."""
+    ax = axes_or_new(ax)
+    closed = np.vstack([boundary, boundary[:1]])
+    closed[~np.isfinite(closed).all(axis=1)] = np.nan
+    (line,) = ax.plot(*closed.T, label=plain(label))
+    ax.plot(*estimate, "+", color=line.get_color(), markersize=9)
+    ax.set(xlabel=plain(names[0]), ylabel=plain(names[1]))
+    ax.legend()
+    return ax
+
+
+def draw_profile(
+    ax: Any, name: str, grid: Any, statistics: Any, critical: float, label: str, cut_off: str
+) -> Any:
+    """The statistic along a grid, and the line where it is cut off."""
+    ax = axes_or_new(ax)
+    shown = np.where(np.isfinite(statistics), statistics, np.nan)
+    (line,) = ax.plot(grid, shown, label=plain(label))
+    if np.isfinite(critical):
+        ax.axhline(critical, color=line.get_color(), linestyle="--", linewidth=1, label=cut_off)
+        ax.set_ylim(0, max(2.5 * critical, ax.get_ylim()[1] if len(ax.lines) > 2 else 0) or None)
+    ax.set(xlabel=plain(name), ylabel="statistic")
+    ax.legend()
+    return ax
+
+
+def draw_qq(ax: Any, expected: Any, observed: Any, limit: str, label: str | None) -> Any:
+    """Sorted statistics against their limit's quantiles, with the line of equality."""
+    ax = axes_or_new(ax)
+    finite = np.isfinite(observed)
+    if not finite.all():
+        left_out = f"{np.sum(~finite):,} infinite, not shown"
+        label = f"{label} ({left_out})" if label else left_out
+    ax.plot(expected[finite], observed[finite], ".", markersize=4, label=label and plain(label))
+    ax.axline((0, 0), slope=1, color="0.4", linewidth=1)
+    ax.set(xlabel=f"quantiles of the reference: {limit}", ylabel="simulated statistics")
+    if label:
+        ax.legend()
+    return ax

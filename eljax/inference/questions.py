@@ -1,0 +1,134 @@
+"""The compiled questions to a likelihood. What is asked about is data, and the method is static."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+
+from eljax.base.compiled import compiled
+from eljax.base.pytree import Array
+from eljax.base.status import worst
+from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
+from eljax.likelihoods.quantities import Quantity
+from eljax.likelihoods.wald import Wald
+from eljax.solvers.linalg import cross, dot, whiten
+
+by_method = functools.partial(compiled, static_argnames=["method"])
+
+
+def check_method(method: Any, likelihood: Likelihood) -> Any:
+    """The method, with its default filled in. One that does not apply is refused."""
+    if method is None:
+        return "profile"
+    offered = ("profile", "wald", *likelihood.methods)
+    if method_name(method) not in offered:
+        raise ValueError(
+            f"The method {method!r} does not apply to this fit. Those that do: "
+            f"{', '.join(map(repr, offered))}."
+        )
+    return method
+
+
+def method_name(method: Any) -> str:
+    """A method's name. One with options, like `Plugin`, goes by the name of its class."""
+    return method if isinstance(method, str) else type(method).__name__.lower()
+
+
+def variant(likelihood: Likelihood, quantity: Quantity, method: Any) -> Likelihood:
+    """The likelihood whose statistic is the method's."""
+    if method == "profile":
+        return likelihood
+    return Wald(likelihood.solution) if method == "wald" else likelihood.variant(method, quantity)
+
+
+def _with_status(answer: Any, likelihood: Likelihood, chosen: Likelihood) -> Any:
+    status = worst(answer.status, likelihood.solution.status)
+    if chosen is not likelihood:
+        status = worst(status, chosen.solution.status)
+    return answer._replace(status=status)
+
+
+def _limit_weights(chosen: Likelihood, quantity: Quantity) -> Array | None:
+    """The eigenvalues of (A V Aᵀ)⁻¹ A W Aᵀ in rising order, or None where they are all 1."""
+    spread = chosen.spread
+    if spread is None:
+        return None
+    jacobian = quantity.jacobian(chosen.solution.estimate)
+    root = dot(whiten(dot(jacobian, chosen.solution.frame))[0], dot(jacobian, spread))
+    ratio = cross(root, root)
+    if len(ratio) == 1:
+        return ratio[0]
+    if len(ratio) > 2:
+        return jnp.maximum(jnp.linalg.eigvalsh(ratio), 0.0)
+    # The closed form spares a LAPACK call for each replicate.
+    radius = jnp.hypot((ratio[0, 0] - ratio[1, 1]) / 2, ratio[0, 1])
+    return jnp.maximum((ratio[0, 0] + ratio[1, 1]) / 2 + jnp.array([-1.0, 1.0]) * radius, 0.0)
+
+
+@by_method
+def constrain(
+    likelihood: Likelihood, quantity: Quantity, value: Array, method: Any
+) -> tuple[Constrained, Array | None]:
+    """The statistic for `quantity == value`, and the weights of its limit."""
+    chosen = variant(likelihood, quantity, method)
+    answer = _with_status(chosen.constrain(quantity, value), likelihood, chosen)
+    return answer, _limit_weights(chosen, quantity)
+
+
+@by_method
+def interval(
+    likelihood: Likelihood, quantity: Quantity, critical: Array, method: Any
+) -> tuple[Ends, Array]:
+    """The ends for a finite critical value, and the quantity's estimate."""
+    chosen = variant(likelihood, quantity, method)
+    ends = _with_status(chosen.interval(quantity, critical), likelihood, chosen)
+    return ends, quantity(chosen.solution.estimate)[0]
+
+
+@by_method
+def region(
+    likelihood: Likelihood, quantity: Quantity, critical: Array, method: Any
+) -> tuple[Outline, Array]:
+    """The outline for a finite critical value, and the quantity's estimate."""
+    chosen = variant(likelihood, quantity, method)
+    outline = _with_status(chosen.region(quantity, critical), likelihood, chosen)
+    return outline, quantity(chosen.solution.estimate)
+
+
+@by_method
+def limit_weights(likelihood: Likelihood, quantity: Quantity, method: Any) -> Array | None:
+    """The weights of the limiting chi-square, or None where Wilks' theorem holds."""
+    return _limit_weights(variant(likelihood, quantity, method), quantity)
+
+
+@by_method
+def bartlett_factor(likelihood: Likelihood, quantity: Quantity, method: Any) -> Array:
+    """1 + a / n."""
+    return 1 + variant(likelihood, quantity, method).bartlett_constant(quantity) / likelihood.nobs
+
+
+@by_method
+def influence(likelihood: Likelihood, quantity: Quantity, method: Any) -> tuple[Array, Array]:
+    """A root of a scalar quantity's true variance, and the variance that its statistic assumes."""
+    chosen = variant(likelihood, quantity, method)
+    gradient, spread = quantity.jacobian(chosen.solution.estimate)[0], chosen.spread
+    assumed = dot(gradient, chosen.solution.frame)
+    return (assumed if spread is None else dot(gradient, spread)), (assumed**2).sum()
+
+
+@compiled
+def count(likelihood: Likelihood) -> Array:
+    """The number of observations."""
+    return likelihood.nobs
+
+
+@compiled
+def masses(likelihood: Likelihood) -> Any:
+    """The fitted masses, with the padding's."""
+    return likelihood.probabilities()
+
+
+@compiled
+def minimum(likelihood: Likelihood) -> Array:
+    """The statistic for the hypothesis that all equations hold at once."""
+    return likelihood.minimum

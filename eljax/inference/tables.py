@@ -1,0 +1,133 @@
+"""Results as tables, for terminals, notebooks and pandas."""
+
+import html
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eljax.base.pytree import Array, is_traced
+from eljax.base.status import Status, is_ok
+
+_MOST_ROWS = 60
+_ROWS_AT_EACH_END = 5
+
+
+class Table(NamedTuple):
+    """Columns whose leading axes are `replicates`. With `names`, the last axis runs over them."""
+
+    title: str
+    columns: dict[str, Any]
+    replicates: tuple[int, ...]
+    names: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
+
+    def index(self) -> list[Any]:
+        """The labels along each axis."""
+        return [*map(range, self.replicates), *([] if self.names is None else [self.names])]
+
+    def flat(self) -> dict[str, np.ndarray]:
+        """Each column, with one value for each row."""
+        shape = tuple(map(len, self.index()))
+        return {
+            key: np.broadcast_to(values, shape).flatten() for key, values in self.columns.items()
+        }
+
+    def cells(self) -> tuple[int, list[list[str]]]:
+        """How many columns are labels, and the header and rows as text."""
+        index, columns = self.index(), self.flat()
+        if "status" in columns and not columns["status"].any():
+            del columns["status"]
+        shape = tuple(map(len, index))
+        count = math.prod(shape)
+
+        def row(number: int) -> list[str]:
+            at = np.unravel_index(number, shape) if shape else ()
+            labels = [str(axis[j]) for axis, j in zip(index, at, strict=True)]
+            return labels + [_format(key, values[number]) for key, values in columns.items()]
+
+        header = [""] * len(index) + list(columns)
+        if count <= _MOST_ROWS or not self.replicates:
+            return len(index), [header, *map(row, range(count))]
+        first, last = range(_ROWS_AT_EACH_END), range(count - _ROWS_AT_EACH_END, count)
+        return len(index), [header, *map(row, first), ["..."] * len(header), *map(row, last)]
+
+    def heading(self) -> str:
+        counts = " × ".join(f"{count:,}" for count in self.replicates)
+        return f"{self.title} ({counts} replicates)" if counts else self.title
+
+
+def _format(column: str, value: Any) -> str:
+    if column == "status":
+        return Status(int(value)).name
+    return f"{value:.4g}" if column == "pvalue" else f"{value:.6g}"
+
+
+def percent(level: Array) -> str:
+    """A level for a title, with a space after it. Nothing if replicates differ in theirs."""
+    levels = np.unique(level)
+    return f"{100 * levels[0]:.10g}% " if len(levels) == 1 else ""
+
+
+class Result:
+    """What every result offers. A subclass is a `record` with a `status` and a `_table`."""
+
+    status: Any
+
+    def _table(self) -> Table:
+        raise NotImplementedError
+
+    @property
+    def ok(self) -> Array:
+        """Whether the status is an answer, and not a failure."""
+        return is_ok(self.status)
+
+    def to_frame(self) -> Any:
+        """The table as a pandas DataFrame. Stacked results have the replicate in its index."""
+        import pandas as pd
+
+        table = self._table()
+        index = table.index() or [range(1)]
+        titles = ["replicate"] * len(table.replicates) + ["parameter"] * (table.names is not None)
+        if len(table.replicates) > 1:
+            titles[: len(table.replicates)] = [f"axis {j}" for j in range(len(table.replicates))]
+        if len(index) > 1:
+            return pd.DataFrame(table.flat(), pd.MultiIndex.from_product(index, names=titles))
+        return pd.DataFrame(table.flat(), pd.Index(index[0], name=titles[0] if titles else None))
+
+    def __repr__(self) -> str:
+        # JAX also builds trees of placeholders, such as shapes, and prints them in its errors.
+        if is_traced(self) or not hasattr(self.status, "__array__"):
+            return f"<{type(self).__name__} without concrete values>"
+        table = self._table()
+        labels, rows = table.cells()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join(
+                cell.ljust(width) if j < labels else cell.rjust(width)
+                for j, (cell, width) in enumerate(zip(row, widths, strict=True))
+            )
+            for row in rows
+        ]
+        return "\n".join([table.heading(), *lines, *table.notes])
+
+    def _repr_html_(self) -> str:
+        table = self._table()
+        labels, (header, *rows) = table.cells()
+
+        def line(row: list[str], headings: int) -> str:
+            tags = ["th"] * headings + ["td"] * (len(row) - headings)
+            cells = (f"<{tag}>{_text(cell)}</{tag}>" for tag, cell in zip(tags, row, strict=True))
+            return f"<tr>{''.join(cells)}</tr>"
+
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore"><table>'
+            f"<caption>{_text(table.heading())}</caption><thead>{line(header, len(header))}</thead>"
+            f"<tbody>{''.join(line(row, labels) for row in rows)}</tbody></table>"
+            f"{''.join(f'<p>{_text(note)}</p>' for note in table.notes)}</div>"
+        )
+
+
+def _text(text: str) -> str:
+    """Text that stays text. MathJax pairs no dollar signs that sit in different elements."""
+    return html.escape(text).replace("$", "<span>$</span>")

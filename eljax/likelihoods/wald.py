@@ -1,0 +1,48 @@
+"""The quadratic statistic, by the delta method from any likelihood's estimate and covariance."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array, record
+from eljax.base.status import Status, first_status
+from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline, Solution
+from eljax.likelihoods.quantities import Quantity
+from eljax.solvers.linalg import dot, whiten
+
+_ANGLES = np.linspace(0, 2 * np.pi, 128, endpoint=False)
+
+
+@record
+class Wald(Likelihood):
+    """(h(θ̂) − value)ᵀ (A W Aᵀ)⁻¹ (h(θ̂) − value), with A the Jacobian of h at the estimate."""
+
+    solution: Solution
+
+    def _linearise(self, quantity: Quantity) -> tuple[Array, Array, Array, Array]:
+        """The quantity's estimate, a root of its covariance, that root's whitener, and a status."""
+        estimate, frame, _ = self.solution
+        centre, root = quantity(estimate), dot(quantity.jacobian(estimate), frame)
+        whitener, independent = whiten(root)
+        status = first_status(
+            (~jnp.isfinite(centre).all(), Status.NOT_ESTIMABLE),
+            (~(independent.all() & jnp.isfinite(root).all()), Status.SINGULAR),
+        )
+        return centre, root, whitener, status
+
+    def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        centre, root, whitener, status = self._linearise(quantity)
+        gap = dot(whitener, value - centre)
+        move = dot(self.solution.frame, dot(gap, dot(whitener, root)))
+        return Constrained((gap**2).sum(), self.solution.estimate + move, status)
+
+    def interval(self, quantity: Quantity, critical: Array) -> Ends:
+        centre, root, _, status = self._linearise(quantity)
+        reach = jnp.sqrt(critical * (root**2).sum())
+        return Ends(centre[0] - reach, centre[0] + reach, status)
+
+    def region(self, quantity: Quantity, critical: Array) -> Outline:
+        centre, _, whitener, status = self._linearise(quantity)
+        first = np.cos(_ANGLES) / whitener[0, 0]
+        second = (np.sin(_ANGLES) - whitener[1, 0] * first) / whitener[1, 1]
+        boundary = centre + jnp.sqrt(critical) * jnp.stack([first, second], axis=1)
+        return Outline(boundary, np.pi * critical / (whitener[0, 0] * whitener[1, 1]), status)
