@@ -1,14 +1,12 @@
 """Turning statuses into exceptions, where they are concrete."""
 
-import contextlib
-import contextvars
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 
-from eljax.base.compiled import current_trace
 from eljax.base.pytree import Array, is_traced
 from eljax.base.status import Status, is_ok
 
@@ -39,31 +37,15 @@ CAUSES = {
     "model. An eager call on the same data names the cause",
 }
 
-_watched: contextvars.ContextVar[tuple[Any, list[Array]] | None] = contextvars.ContextVar(
-    "watched", default=None
-)
-
-
-@contextlib.contextmanager
-def watch_statuses() -> Iterator[list[Array]]:
-    """Collect the statuses that would have raised, had the current trace been an eager call.
-
-    It lets `simulate` see a failure even if the analysis returns only `test.pvalue < 0.05`.
-    """
-    statuses: list[Array] = []
-    token = _watched.set((current_trace(), statuses))
-    try:
-        yield statuses
-    finally:
-        _watched.reset(token)
+# The name that a status bears in a jaxpr where an eager call would have raised on it.
+STATUS_MARK = "eljax status"
 
 
 def raise_on_failure(status: Array, what: str, causes: Mapping[Status, str] | None = None) -> None:
     """Raise if a concrete status is a failure. `causes` overrides the general explanations."""
     if is_traced(status):
-        watched = _watched.get()
-        if watched is not None and watched[0] is current_trace():
-            watched[1].append(status)
+        # `simulate` reads the mark, since its analysis may return only `test.pvalue < 0.05`.
+        checkpoint_name(status, STATUS_MARK)
         return
     gravest = Status(int(np.asarray(status).max()))
     if not is_ok(gravest):

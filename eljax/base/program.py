@@ -44,6 +44,10 @@ class Program:
         outputs = jax.core.eval_jaxpr(self.form.jaxpr, (), *inputs)
         return jax.tree.unflatten(self.form.output, outputs)
 
+    def fingerprint(self) -> str:
+        """A hash of its form and its numbers."""
+        return fingerprint((self.form.jaxpr, self.constants, self.literals))
+
     @property
     def inputs(self) -> list[Var]:
         """The jaxpr's variables for the leaves of the arguments."""
@@ -148,7 +152,8 @@ def _digest(jaxpr: Jaxpr) -> str:
             params = [
                 (key, _describe(value))
                 for key, value in sorted(eqn.params.items())
-                if key != "name" and (key == "call_jaxpr" or not opaque)
+                if (eqn.primitive.name, key) != ("jit", "name")
+                and (key == "call_jaxpr" or not opaque)
             ]
             lines.append((eqn.primitive.name, params, *map(name, (*eqn.invars, *eqn.outvars))))
         lines.append([name(atom) for atom in jaxpr.outvars])

@@ -1,0 +1,175 @@
+"""Monte Carlo studies."""
+
+import numbers
+import os
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from eljax.base.compiled import is_eager
+from eljax.base.errors import raise_on_failure, require_x64
+from eljax.base.program import Program, trace
+from eljax.base.pytree import Array
+from eljax.batch.checkpoint import Checkpoint
+from eljax.batch.failures import failure_code, raise_on_failed_replicates
+from eljax.batch.marks import run_watched
+from eljax.batch.replicate import as_key, replicate
+
+# `fold_in` takes 32 bits, so later replicates would repeat the first.
+_MOST_REPLICATES = 2**32
+
+
+def simulate(
+    analysis: Callable[..., Any],
+    sampler: Callable[..., Any],
+    n_replicates: int,
+    *,
+    seed: Any,
+    args: tuple[Any, ...] = (),
+    start: int = 0,
+    batch: int | None = None,
+    devices: Any = None,
+    progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    on_failure: Literal["raise", "keep"] = "raise",
+) -> Any:
+    """`analysis(sampler(key))` for every replicate, as NumPy arrays stacked along a first axis.
+
+    Args:
+        analysis: A function of one data set, written with JAX. It returns any tree of arrays
+            and eljax results.
+        sampler: A function from a `jax.random` key to one data set.
+        n_replicates: How many to run.
+        seed: An integer or a key. Replicate `i` gets `fold_in(jax.random.key(seed), i)`,
+            whatever the batch size and the devices.
+        args: Arrays that both functions get after their first argument. New values compile
+            nothing.
+        start: The index of the first replicate.
+        batch: The number of replicates on a device at a time. By default it suits the device
+            and the size of the analysis's arrays.
+        devices: The JAX devices to use. By default all, of every process.
+        progress: Whether to show a bar. By default it appears after two seconds.
+        checkpoint: A folder that keeps each finished batch. The same call resumes from it.
+        on_failure: `"raise"` a `ConvergenceError` after all have run if any failed or gave NaN,
+            or `"keep"` those with their statuses. Under `jit` or `grad` nothing is raised.
+
+    >>> def sampler(key, scale):
+    ...     return scale * jax.random.normal(key, (30, 1))
+    >>> def analysis(x, scale):
+    ...     return el.solve_dual(x).statistic
+    >>> statistics = el.simulate(analysis, sampler, 2000, seed=0, args=(2.0,))
+    >>> statistics.shape, bool(0.03 < np.mean(statistics > 3.84) < 0.08)
+    ((2000,), True)
+    """
+    require_x64()
+    _check_options(analysis, sampler, args, progress, on_failure)
+    n, start = _count(n_replicates, "n_replicates", 1), _count(start, "start", 0)
+    if start + n > _MOST_REPLICATES:
+        raise ValueError("A seed has 2**32 replicates: lower `start` or `n_replicates`.")
+    if checkpoint is not None and not is_eager():
+        raise ValueError(
+            "`checkpoint` writes files, so it cannot be under `jit`, `vmap` or `grad`."
+        )
+    key, args = as_key(seed), tuple(args)
+    program = _trace_replicate(analysis, sampler, key, args)
+
+    outcome = replicate(
+        _one_replicate,
+        (program, args),
+        n,
+        key,
+        start=start,
+        batch=None if batch is None else _count(batch, "batch", 1),
+        devices=devices,
+        progress=progress,
+        checkpoint=None if checkpoint is None else Checkpoint(checkpoint, key, args, program),
+    )
+    if on_failure == "raise" and is_eager():
+        raise_on_failed_replicates(outcome["status"], start, outcome["result"])
+    elif on_failure == "raise":
+        raise_on_failure(outcome["status"], "The simulation")  # For an enclosing `simulate`.
+    return outcome["result"]
+
+
+def _one_replicate(key: Array, operands: tuple[Program, Any]) -> dict[str, Any]:
+    program, args = operands
+    inputs = [*program.constants, *program.literals, key, *jax.tree.leaves(args)]
+    outputs, marked = run_watched(program.form.jaxpr, (), *inputs)
+    result = jax.tree.unflatten(program.form.output, outputs)
+    return {"result": result, "status": failure_code(result, marked)}
+
+
+def _trace_replicate(
+    analysis: Callable[..., Any], sampler: Callable[..., Any], key: Array, args: tuple[Any, ...]
+) -> Program:
+    def run(key: Array, args: tuple[Any, ...]) -> Any:
+        result = analysis(sampler(key, *args), *args)
+        _check_arrays(result, "What `analysis` returns", "Return numbers, arrays or eljax results.")
+        if not jax.tree.leaves(result):
+            raise ValueError(f"`analysis` returned {result!r}, which holds nothing to stack.")
+        if any(_is_key(leaf) for leaf in jax.tree.leaves(result)):
+            raise TypeError("NumPy cannot hold a key: return `jax.random.key_data(key)`.")
+        return result
+
+    def traced() -> Program:
+        # Compiled code is shared only by eager calls, which are never differentiated.
+        return trace(run, key, args, differentiable=False)
+
+    _check_arrays(args, "`args`", "Let the functions read it as a global or a closure variable.")
+    try:
+        program = traced()
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        error.add_note(
+            "`simulate` traces `sampler` and `analysis`, as `jax.jit` would. Write them with "
+            "`jax.random` and `jax.numpy`, with no Python `if` on a value and no shape that "
+            "depends on one. Sizes cannot be in `args`, and data cannot be a DataFrame."
+        )
+        raise
+    if not _uses_key(program) and program.fingerprint() != traced().fingerprint():
+        raise ValueError(
+            "`sampler` draws without its key, so it would run once and every replicate would be "
+            "the same. Use `jax.random`, such as `jax.random.normal(key, (n,))`, not NumPy."
+        )
+    return program
+
+
+def _uses_key(program: Program) -> bool:
+    key = program.inputs[0]
+    return any(atom is key for eqn in program.form.jaxpr.eqns for atom in eqn.invars)
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
+
+
+def _check_arrays(tree: Any, what: str, remedy: str) -> None:
+    for leaf in jax.tree.leaves(tree):
+        numeric = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
+        if not (numeric or isinstance(leaf, jax.Array | int | float | complex)):
+            kind = f"an array of {leaf.dtype}" if hasattr(leaf, "nbytes") else type(leaf).__name__
+            raise TypeError(f"{what} must hold only arrays of numbers, not {kind}. {remedy}")
+
+
+def _check_options(analysis: Any, sampler: Any, args: Any, progress: Any, on_failure: Any) -> None:
+    for name, function in (("analysis", analysis), ("sampler", sampler)):
+        if not callable(function):
+            raise TypeError(f"`{name}` must be a function, not {type(function).__name__}.")
+    if not isinstance(args, tuple | list):
+        raise TypeError("`args` must be a tuple. For one argument, write `args=(value,)`.")
+    if progress not in (None, True, False):
+        raise ValueError(f"`progress` must be True, False or None, not {progress!r}.")
+    if on_failure not in ("raise", "keep"):
+        raise ValueError(f'`on_failure` must be "raise" or "keep", not {on_failure!r}.')
+
+
+def _count(value: Any, name: str, least: int) -> int:
+    """A whole number, which may be written like 1e6."""
+    if isinstance(value, np.ndarray | jax.Array) and value.shape == ():
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"`{name}` must be a whole number, not {value!r}.")
+    if not float(value).is_integer() or value < least:
+        raise ValueError(f"`{name}` must be a whole number from {least}, not {value!r}.")
+    return int(float(value))

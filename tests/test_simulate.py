@@ -1,0 +1,249 @@
+"""`simulate` on one device. The analyses are small, since each one compiles."""
+
+import _thread
+import threading
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import eljax as el
+from eljax.base.errors import raise_on_failure
+from eljax.base.pytree import record
+from eljax.batch.footprint import batch_size, footprint
+
+SHIFT = 1.0
+
+
+def draw(key, *_):
+    return jax.random.uniform(key, (4,))
+
+
+def total(x):
+    return x.sum()
+
+
+def drawn(n, seed=0, start=0):
+    root = jax.random.key(seed)
+    return np.array([draw(jax.random.fold_in(root, start + i)) for i in range(n)])
+
+
+def solve(x):
+    """Stands for an eljax call that fails on some data, and whose caller keeps only a boolean."""
+    raise_on_failure(jnp.where(x[0] > 0.8, el.Status.SINGULAR, el.Status.CONVERGED), "The fit")
+    return x[1] < 0.5
+
+
+@record
+class Result:
+    value: jax.Array
+    status: jax.Array
+
+    @property
+    def ok(self):
+        return self.status <= 1
+
+
+@pytest.mark.parametrize("batch", [None, 1, 7])
+def test_each_replicate_has_its_own_key_whatever_the_batch(batch):
+    sums = el.simulate(total, draw, 30, seed=5, start=11, batch=batch)
+    assert type(sums) is np.ndarray
+    assert_allclose(sums, drawn(30, seed=5, start=11).sum(axis=1), rtol=1e-14)
+
+
+def test_every_kind_of_seed_gives_the_same_replicates():
+    expected = el.simulate(total, draw, 5, seed=3)
+    for seed in (np.int32(3), jnp.asarray(3), jax.random.key(3), jax.random.PRNGKey(3)):
+        assert_array_equal(el.simulate(total, draw, 5.0, seed=seed), expected)
+
+
+def test_new_values_are_seen_and_compile_nothing(compilations, monkeypatch):
+    def study(n, scale, offsets):
+        return el.simulate(
+            lambda x, scale: scale * (x + offsets) + SHIFT, draw, n, seed=n, args=(scale,)
+        )
+
+    study(10, 2.0, np.zeros(4))
+    assert compilations
+    compilations.clear()
+    monkeypatch.setitem(globals(), "SHIFT", 7.0)
+    results = study(5000, 3.0, np.arange(4.0))
+    assert not compilations
+    assert_allclose(results[:9], 3 * (drawn(9, seed=5000) + np.arange(4)) + 7)
+
+
+def test_callbacks_that_differ_share_no_code():
+    def through(function):
+        def analysis(x):
+            return jax.pure_callback(function, x, x, vmap_method="expand_dims")
+
+        return el.simulate(analysis, draw, 3, seed=0, batch=4)
+
+    assert_allclose(through(lambda x: np.asarray(x) + 1), drawn(3) + 1)
+    assert_allclose(through(lambda x: np.asarray(x) + 2), drawn(3) + 2)
+
+
+def _in_while(x):
+    state = jax.lax.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, solve(x)), (0, False))
+    return state[1]
+
+
+def _in_scan(x):
+    rows = jnp.stack([x * 0, x])
+    return jax.lax.scan(lambda n, row: (n + x[0], solve(row)), 0.0, rows)[1][1]
+
+
+@pytest.mark.parametrize(
+    "analysis",
+    [
+        solve,
+        jax.jit(solve),
+        jax.checkpoint(solve),
+        lambda x: jax.vmap(solve)(jnp.stack([x * 0, x]))[1],
+        lambda x: jax.lax.cond(x[0] >= 0, solve, lambda x: False, x),
+        _in_scan,
+        _in_while,
+    ],
+    ids=["plain", "jit", "checkpoint", "vmap", "cond", "scan", "while"],
+)
+def test_a_failure_is_seen_behind_a_boolean(analysis):
+    x = drawn(20, start=100)
+    failed = ", ".join(map(str, 100 + np.flatnonzero(x[:, 0] > 0.8)))
+    with pytest.raises(el.ConvergenceError, match=rf"SINGULAR \(index {failed}\)") as raised:
+        el.simulate(analysis, draw, 20, seed=0, start=100, batch=8)
+    assert_array_equal(raised.value.results, x[:, 1] < 0.5)
+    kept = el.simulate(analysis, draw, 20, seed=0, start=100, batch=8, on_failure="keep")
+    assert_array_equal(kept, x[:, 1] < 0.5)
+
+
+def test_an_inner_simulation_passes_on_its_failures_unless_it_keeps_them():
+    def study(on_failure):
+        def inner(key):
+            return el.simulate(solve, draw, 30, seed=key, on_failure=on_failure).mean()
+
+        return el.simulate(inner, lambda key: key, 2, seed=0, batch=2)
+
+    assert study("keep").shape == (2,)
+    with pytest.raises(el.ConvergenceError, match="2 with SINGULAR"):
+        study("raise")
+
+
+def test_nan_is_a_failure_unless_a_good_status_accounts_for_it():
+    def run(analysis):
+        return el.simulate(analysis, draw, 20, seed=0, batch=8)
+
+    count = (drawn(20)[:, 0] < 0.5).sum()
+    with pytest.raises(el.ConvergenceError, match=f"{count} with NaN"):
+        run(lambda x: {"log": jnp.log(x[0] - 0.5)})
+    with pytest.raises(el.ConvergenceError, match=f"{count} with NOT_CONVERGED"):
+        run(lambda x: [Result(x, 2 * (x[0] < 0.5))])
+    results = run(lambda x: Result(jnp.log(x[0] - 0.5), 1 * (x[0] < 0.5)))
+    assert np.isnan(results.value).sum() == count
+
+
+def test_it_can_be_compiled_and_differentiated():
+    def mean_square(scale):
+        return el.simulate(lambda x: (scale * x[0]) ** 2, draw, 10, seed=0, batch=4).mean()
+
+    value, slope = jax.jit(jax.value_and_grad(mean_square))(3.0)
+    assert_allclose([value, slope], np.array([9, 6]) * np.mean(drawn(10)[:, 0] ** 2))
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"n_replicates": 0}, ValueError, "`n_replicates` must be a whole number from 1"),
+        ({"n_replicates": 2.5}, ValueError, "`n_replicates`"),
+        ({"n_replicates": "9"}, TypeError, "`n_replicates`"),
+        ({"start": -1}, ValueError, "`start`"),
+        ({"start": 2**32 - 1}, ValueError, r"2\*\*32"),
+        ({"batch": 0}, ValueError, "`batch`"),
+        ({"seed": None}, TypeError, "`seed`"),
+        ({"seed": 0.5}, TypeError, "`seed`"),
+        ({"seed": 2**70}, ValueError, "`seed`"),
+        ({"args": np.ones(3)}, TypeError, r"args=\(value,\)"),
+        ({"args": ("text",)}, TypeError, "`args` must hold only arrays"),
+        ({"devices": []}, ValueError, "`devices`"),
+        ({"devices": 2}, TypeError, "`devices`"),
+        ({"on_failure": "skip"}, ValueError, "`on_failure`"),
+        ({"progress": "yes"}, ValueError, "`progress`"),
+        ({"checkpoint": True}, TypeError, "`checkpoint`"),
+        ({"sampler": np.ones(3)}, TypeError, "`sampler` must be a function"),
+        ({"sampler": lambda key: np.random.default_rng().random(3)}, ValueError, "without its key"),
+        ({"analysis": lambda x: None}, ValueError, "nothing to stack"),
+        ({"analysis": lambda x: "done"}, TypeError, "What `analysis` returns"),
+        ({"analysis": lambda x: np.log(x)}, TypeError, "traces `sampler` and `analysis`"),
+    ],
+)
+def test_bad_arguments_are_named(changes, error, message):
+    call = {"analysis": total, "sampler": draw, "n_replicates": 5, "seed": 0}
+    with pytest.raises(error, match=message):
+        el.simulate(**call | changes)
+
+
+def test_a_bar_appears_when_asked_for_or_when_the_run_is_long(capsys, monkeypatch):
+    def shows(progress):
+        el.simulate(total, draw, 30, seed=0, progress=progress)
+        return "30/30" in capsys.readouterr().err
+
+    monkeypatch.setattr("eljax.batch.pool._QUIET_SECONDS", 1e6)
+    assert shows(True)
+    assert not shows(None)
+    monkeypatch.setattr("eljax.batch.pool._QUIET_SECONDS", 0.0)
+    assert shows(None)
+    assert not shows(False)
+
+
+def test_an_interrupt_starts_no_further_batch():
+    seen, released = [], threading.Event()
+
+    def note(x):
+        seen.append(x)
+        if x is seen[0]:
+            _thread.interrupt_main()
+        released.wait(60)
+
+    def analysis(x):
+        jax.debug.callback(note, x)
+        return x
+
+    with pytest.raises(KeyboardInterrupt):
+        el.simulate(analysis, draw, 100_000, seed=0, batch=1)
+    released.set()
+    for thread in threading.enumerate():
+        if thread.name.startswith("eljax"):
+            thread.join()
+    assert 0 < len(seen) < 1000
+
+
+def needs_of(n):
+    def analysis(key, shared):
+        def step(state):
+            return state[0] + 1, state[1] + jnp.sum(shared @ shared.T)
+
+        x = jax.random.normal(key, (n,))
+        jnp.outer(x, x)
+        return jax.lax.while_loop(lambda state: state[0] < 3, step, (0, x))[1].sum()
+
+    return footprint(jax.make_jaxpr(analysis)(jax.random.key(0), np.ones((900, 9))).jaxpr, [1, 0])
+
+
+def test_shared_and_unused_arrays_do_not_shrink_the_batch():
+    assert needs_of(1000).largest == 1000
+    cpu = types.SimpleNamespace(platform="cpu")
+    assert batch_size(needs_of(1000), cpu) == 4 * batch_size(needs_of(4000), cpu)
+    assert batch_size(needs_of(10**7), cpu) == 1
+
+
+def test_an_accelerator_is_filled_but_not_exhausted():
+    def card(gigabytes):
+        stats = {"bytes_limit": gigabytes * 2**30}
+        return types.SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
+
+    needs = needs_of(1000)
+    assert needs.peak >= 2000
+    assert batch_size(needs, card(80)) * 1000 > 10**7
+    assert 2**30 / 16 < batch_size(needs, card(1)) * needs.peak * 8 <= 2**30 / 4
