@@ -1,0 +1,1 @@
+"""eljax beside its R peers. Run `python -m benchmarks [SUITE ...]` from the repository's root."""
