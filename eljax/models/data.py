@@ -1,6 +1,6 @@
 """Checking a sample's rows and weights, and padding them so that nearby sizes compile once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -66,10 +66,10 @@ def prepare(
         for name, values in given.items()
     }
     if weights is None:
-        rows = _common_length(arrays)
+        rows = common_length(arrays)
     else:
         weights = as_column(weights, "freq_weights")
-        rows = _common_length({**arrays, "freq_weights": weights})
+        rows = common_length({**arrays, "freq_weights": weights})
     omit = nan_policy == "omit"
     if any(isinstance(array, jax.core.Tracer) for array in (*arrays.values(), weights)):
         return _prepare_traced(arrays, weights, rows, omit, min_rows)
@@ -81,22 +81,31 @@ def prepare(
         arrays = {name: array[~missing] for name, array in arrays.items()}
         weights = None if weights is None else weights[~missing]
         rows -= int(missing.sum())
-    _require_rows(rows if weights is None else int(weights.sum()), min_rows, missing is not None)
+    _require_rows(rows if weights is None else int(weights.sum()), min_rows, arrays)
 
-    padded = np.zeros(size or bucket(rows))
-    padded[:rows] = 1.0 if weights is None else weights
-    # Rows without weight repeat a real one, so that the equations are finite on them too.
-    source = np.where(padded > 0, np.arange(len(padded)), (padded > 0).argmax())
-    arrays = {name: array.take(source, axis=0) for name, array in arrays.items()}
     unit_weights = weights is None or bool((weights == 1).all())
-    return Prepared(arrays, padded, rows, unit_weights, np.int32(Status.CONVERGED))
+    arrays, weights = pad(arrays, np.ones(rows) if weights is None else weights, size)
+    return Prepared(arrays, weights, rows, unit_weights, np.int32(Status.CONVERGED))
+
+
+def pad(
+    arrays: Mapping[str, np.ndarray], weights: np.ndarray, size: int | None = None
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Copies of the arrays and weights, filled up to `size` or a bucket with weightless rows."""
+    padded = np.zeros(size or bucket(len(weights)))
+    padded[: len(weights)] = weights
+    # Rows without weight repeat a real one, so that the equations are finite on them too.
+    present = padded > 0
+    source = np.where(present, np.arange(len(padded)), present.argmax())
+    return {name: array.take(source, axis=0) for name, array in arrays.items()}, padded
 
 
 def _as_array(values: Any, name: str) -> Array:
     return values if isinstance(values, jax.core.Tracer) else as_numbers(values, name)
 
 
-def _common_length(arrays: Mapping[str, Array]) -> int:
+def common_length(arrays: Mapping[str, Array]) -> int:
+    """The number of rows, which all the arrays must share."""
     for name, array in arrays.items():
         if array.ndim == 0:
             raise ValueError(f"`{name}` must have a row for each observation, but it is a scalar.")
@@ -107,12 +116,11 @@ def _common_length(arrays: Mapping[str, Array]) -> int:
     return next(iter(lengths.values()))
 
 
-def _require_rows(count: int, least: int, after_omitting: bool = False) -> None:
+def _require_rows(count: int, least: int, names: Iterable[str]) -> None:
     if count < least:
-        left = " once missing values are omitted" if after_omitting else ""
         raise ValueError(
-            f"Too few observations: this model needs at least {least}, and the data have "
-            f"{count}{left}."
+            f"Too few observations: this model needs at least {least}, and "
+            f"`{next(iter(names))}` has {count} that can be used."
         )
 
 
@@ -141,7 +149,7 @@ def _missing_rows(
 ) -> np.ndarray | None:
     """The rows to omit, if any. Other values that are not finite are refused."""
     missing = [] if weights is None or not np.isnan(weights).any() else [np.isnan(weights)]
-    for name, array in arrays.items():
+    for array in arrays.values():
         if np.isfinite(array).all():
             continue
         cells = array.reshape(len(array), -1)
@@ -179,7 +187,7 @@ def _prepare_traced(
     arrays: Mapping[str, Array], weights: Array | None, rows: int, omit: bool, min_rows: int
 ) -> Prepared:
     unit_weights = weights is None and not omit
-    _require_rows(rows, min_rows if weights is None else 1)
+    _require_rows(rows, min_rows if weights is None else 1, arrays)
     valid: Array = True
     if unit_weights:
         weights = np.ones(rows)
@@ -249,9 +257,9 @@ def _split(
     arrays = {"samples": as_numbers(samples, "samples"), "by": codes}
     if freq_weights is not None:
         arrays["freq_weights"] = as_column(given["freq_weights"], "freq_weights")
-    _common_length(arrays)
+    common_length(arrays)
     _missing_rows({"by": codes}, None, nan_policy == "omit", {})
-    _require_rows(len(labels), 1)
+    _require_rows(len(labels), 1, ["samples"])
     weights = arrays.get("freq_weights")
     members = {label: np.flatnonzero(codes == code) for code, label in enumerate(labels)}
     return {

@@ -1,0 +1,191 @@
+"""Models from a user's own estimating equations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.errors import require_x64
+from eljax.base.pytree import Array, namespace
+from eljax.inference.fit import Fit
+from eljax.inference.layout import Layout
+from eljax.likelihoods.moments import log_ratio_at
+from eljax.models.containers import aligned, look_up
+from eljax.models.data import common_length, pad
+from eljax.models.diagnosis import first_dependent, quoted
+from eljax.models.jumps import refuse_jumps, suspect_indicator
+from eljax.models.options import Options
+from eljax.models.rows import labels_of, read_data
+from eljax.models.sample import Sample, align
+from eljax.models.user_equations import UserEquations
+
+
+def fit(
+    g: Callable[..., Any],
+    data: Any,
+    init: Any,
+    *,
+    args: Any = (),
+    freq_weights: Any = None,
+    nan_policy: str = "raise",
+    cluster: Any = None,
+    divergence: str = "el",
+    adjusted: bool = False,
+    optimizer: Any = None,
+    max_steps: int | None = None,
+    tol: float | None = None,
+) -> Fit:
+    """The maximum empirical likelihood fit of the equations E g(p, row) = 0.
+
+    Args:
+        g: `g(p, row, *args)` gives one observation's equations, as a number, a vector or a tuple
+            of them. There are as many as parameters, or more, and they are continuous in `p`.
+        data: An array with a row for each observation, a pytree of such arrays, or a DataFrame.
+            Columns that `g` never reads may hold anything.
+        init: Where the search starts: an array, or a dict of numbers and arrays. `p` has its form.
+        args: Further arrays for `g`. Changing their values compiles nothing.
+        freq_weights: How many times each row was seen, or the name of a column that says so.
+        nan_policy: "raise", or "omit" to drop rows with a missing value in a column that is read.
+        cluster: Labels, or the name of a column of them. The equations are summed by cluster.
+        divergence: "el", "et" (exponential tilting) or "euclidean".
+        adjusted: Whether to add the point that keeps every hypothesis inside the convex hull.
+        optimizer: An optax transformation to use in place of Newton's method.
+        max_steps: The most iterations of each solver.
+        tol: The squared Newton decrement at which a solver takes its last step.
+
+    >>> x = np.array([0.0, 1, 3, 4, 9, 15, 16, 40])
+    >>> fit = el.fit(lambda p, x: x - p["mean"], x, {"mean": 0.0})
+    >>> round(float(fit.params["mean"]), 6)
+    11.0
+    """
+    require_x64()
+    freq_weights = look_up(freq_weights, data, "freq_weights")
+    cluster = look_up(cluster, data, "cluster")
+    options = Options(
+        freq_weights, nan_policy, cluster, divergence, adjusted, optimizer, max_steps, tol
+    )
+    layout = Layout.of(init)
+    start = layout.flatten(init)
+    if namespace(start) is np and not np.isfinite(start).all():
+        unset = (name for name, x in zip(layout.names, start, strict=True) if not np.isfinite(x))
+        raise ValueError(f"`init` must be finite, but it is not for {quoted(unset)}.")
+    equations, columns = read_data(g, layout, data, args)
+    if equations.size < len(start):
+        raise ValueError(
+            f"`g` returns {equations.size} equations for {len(start)} parameters, so they are not "
+            "identified. It needs at least as many equations as parameters."
+        )
+    given, options = align({column.name: column.values for column in columns}, options)
+    arrays = {column.name: column.numbers(given[column.name]) for column in columns}
+    sample = Sample.of(arrays, options, equations.size, labels_of(columns))
+    rows, weights = [column.typed(sample[column.name]) for column in columns], sample.data.weights
+    likelihood = refuse_jumps(sample.likelihood(equations, rows, start), equations, rows, weights)
+    return sample.fit(
+        likelihood,
+        layout,
+        lambda: _diagnose(equations, start, rows, weights, layout.names),
+        (equations, start, rows),
+        lambda: suspect_indicator(equations),
+    )
+
+
+def log_ratio(
+    g: Callable[..., Any], params: Any, data: Any, *, args: Any = (), adjusted: bool = False
+) -> Array:
+    """The log empirical likelihood ratio at `params`, with derivatives of any order.
+
+    It is `-inf` outside the convex hull, with gradient zero, and NaN if an equation is. It never
+    raises on values. The arguments are those of `el.fit`.
+
+    >>> x = np.array([0.0, 1, 3, 4, 9, 15, 16, 40])
+    >>> float(el.log_ratio(lambda mean, x: x - mean, 41.0, x))
+    -inf
+    """
+    require_x64()
+    layout = Layout.of(params)
+    equations, columns = read_data(g, layout, data, args)
+    given = aligned({column.name: column.values for column in columns})
+    arrays = {column.name: column.numbers(given[column.name]) for column in columns}
+    weights = np.ones(common_length(arrays))
+    if not len(weights):
+        raise ValueError("The data have no observations.")
+    theta = layout.flatten(params)
+    # Padding pays where new sizes would compile, and a trace compiles for its own in any case.
+    if namespace(arrays, theta, equations) is np:
+        arrays, weights = pad(arrays, weights)
+    rows = [column.typed(arrays[column.name]) for column in columns]
+    return log_ratio_at(equations, theta, rows, weights, bool(adjusted))
+
+
+def _diagnose(
+    equations: UserEquations, start: Array, rows: Any, weights: Array, names: tuple[str, ...]
+) -> None:
+    """Raise if a fit's failure has a cause that shows at `init`, or just beside it."""
+    hint = suspect_indicator(equations)
+
+    @jax.jit
+    def evaluate(theta: Array, rows: Any) -> tuple[Array, Array]:
+        values = jax.vmap(equations, (None, 0))
+        return values(theta, rows), jax.jacfwd(lambda t: jnp.dot(weights, values(t, rows)))(theta)
+
+    values, slopes = map(np.asarray, evaluate(start, rows))
+    bad = ~np.isfinite(values) & (weights > 0)[:, None]
+    if bad.any():
+        row, equation = np.argwhere(bad)[0]
+        raise ValueError(
+            f"Equation {equation} of `g` (counting from 0) is not finite at `init`: it is "
+            f"{values[row, equation]} for the row at position {row}. Look for a logarithm, a root "
+            "or a division that is undefined there, and for overflow. Or choose another `init`."
+        )
+    if not np.isfinite(slopes).all():
+        culprit = np.argwhere(~np.isfinite(slopes))[0, 0]
+        raise ValueError(
+            f"The derivative of equation {culprit} of `g` (counting from 0) is not finite at "
+            "`init`. Choose another `init`, and keep both branches of each `jnp.where` finite."
+        )
+    # A product of parameters is flat at zero, which says nothing about the model.
+    nudge = np.random.default_rng(0).uniform(0.01, 0.02, len(start))
+    beside = map(np.asarray, evaluate(start + nudge * np.where(start == 0, 1.0, start), rows))
+    values_beside, slopes_beside = beside
+    if not (np.isfinite(values_beside).all() and np.isfinite(slopes_beside).all()):
+        return
+    _refuse_unidentified(slopes, slopes_beside, names, hint)
+    _refuse_degenerate(values, values_beside, hint)
+
+
+def _refuse_unidentified(
+    slopes: np.ndarray, beside: np.ndarray, names: tuple[str, ...], hint: str
+) -> None:
+    def dependence(jacobian: np.ndarray) -> tuple[int, list[int]] | None:
+        lengths = np.linalg.norm(jacobian, axis=1, keepdims=True)
+        return first_dependent(jacobian / np.where(lengths > 0, lengths, 1.0), tol=1e-13)
+
+    found = dependence(beside)
+    if found is None or dependence(slopes) is None:
+        return
+    column, others = found
+    reason = "the equations' derivative in it is zero, at `init` and beside it"
+    if others:
+        reason = f"the equations cannot tell it from {quoted(names[j] for j in others)}"
+    raise ValueError(
+        f"The parameter `{names[column]}` is not identified: {reason}. Drop it, add an equation "
+        f"that defines it, or start nearer to the estimate{hint}."
+    )
+
+
+def _refuse_degenerate(values: np.ndarray, beside: np.ndarray, hint: str) -> None:
+    constant = (np.ptp(values, axis=0) == 0) & (np.ptp(beside, axis=0) == 0)
+    if constant.any():
+        raise ValueError(
+            f"Equation {constant.argmax()} of `g` (counting from 0) is constant over the rows: it "
+            "does not depend on the data, or what it reads never varies. Drop it. For a quantity "
+            f"derived from the parameters, pass a function to `test` or `confint`{hint}."
+        )
+    found = first_dependent(np.concatenate([values, beside]))
+    if found is not None:
+        raise ValueError(
+            f"Equation {found[0]} of `g` (counting from 0) is redundant: it is a linear "
+            f"combination of equations {found[1]}. Drop it{hint}."
+        )

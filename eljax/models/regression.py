@@ -1,0 +1,148 @@
+"""Linear, generalised linear and instrumental-variable regression."""
+
+from typing import Any
+
+import numpy as np
+
+from eljax.base.pytree import Array, is_traced, namespace
+from eljax.base.status import Status, first_status
+from eljax.equations import choose_link
+from eljax.inference.fit import Fit
+from eljax.inference.layout import Layout
+from eljax.likelihoods.catalogue import Instrumented, JustInstrumented, LeastSquares, Scores
+from eljax.models.designs import Design, read_design
+from eljax.models.diagnosis import (
+    first_dependent,
+    refuse_collinear,
+    refuse_exact_fit,
+    refuse_separation,
+)
+from eljax.models.formula_syntax import callers_variables
+from eljax.models.starts import glm_start, two_stage
+
+_RESPONSES = {
+    "binomial": ("between 0 and 1", lambda y: (y >= 0) & (y <= 1)),
+    "poisson": ("0 or more", lambda y: y >= 0),
+    "gamma": ("positive", lambda y: y > 0),
+}
+
+
+def lm(formula: Any, data: Any = None, **options: Any) -> Fit:
+    """Linear regression, as `lm(formula, data)` or `lm(y, X)`. `options` are those of `el.fit`.
+
+    A formula is Python code, which sees the caller's variables and `np`. `X` is used as given,
+    with no intercept added. The errors need not have one variance.
+
+    >>> data = {"x": [0.0, 2, 3, 5, 6, 4, 2, 1], "y": [0.0, 0, 2, 4, 7, 5, 3, 1]}
+    >>> fit = el.lm("y ~ x", data)
+    >>> fit.names, fit.estimate.round(2).tolist()
+    (('Intercept', 'x'), [-0.46, 1.12])
+    """
+    design = read_design(formula, data, callers_variables(), options)
+    rows = design.sample["X"], design.sample["y"]
+    start = np.zeros(len(design.names))
+    return _fit(design, LeastSquares(), rows, start, lambda: _diagnose_linear(design))
+
+
+def glm(
+    formula: Any,
+    data: Any,
+    family: str,
+    link: str | None = None,
+    offset: Any = None,
+    **options: Any,
+) -> Fit:
+    """A generalised linear model, by its likelihood's scores, from a formula or from `y, X`.
+
+    `family` is "gaussian", "binomial", "poisson" or "gamma", whose links are by default
+    "identity", "logit", "log" and "log". `offset` is an array, or the name of a column. The
+    dispersion needs no estimate. `options` are those of `el.fit`.
+
+    >>> data = {"x": [0.0, 2, 3, 5, 6, 4, 2, 1], "y": [0, 0, 2, 4, 7, 5, 3, 1]}
+    >>> el.glm("y ~ x", data, "poisson").estimate.round(2).tolist()
+    [-0.54, 0.43]
+    """
+    link = choose_link(family, link)
+    design = read_design(formula, data, callers_variables(), options, offset=offset)
+    sample = design.sample
+    x, y = sample["X"], sample["y"]
+    if family in _RESPONSES:
+        _check_response(design, family)
+    offsets = () if offset is None else (sample["offset"],)
+    start = glm_start(x, y, offsets[0] if offsets else 0.0, sample.data.weights, family, link)
+    rows = x, y, *offsets
+    return _fit(
+        design, Scores(family, link), rows, start, lambda: _diagnose_glm(design, family, link)
+    )
+
+
+def iv(formula: Any, data: Any = None, Z: Any = None, **options: Any) -> Fit:
+    """Instrumental variables, as `iv("y ~ w + [x ~ z1 + z2]", data)` or `iv(y, X, Z)`.
+
+    In a formula's fit the exogenous coefficients come first. `Z` holds every instrument, the
+    exogenous columns of `X` included. `options` are those of `el.fit`.
+
+    >>> z, u, v = np.random.default_rng(0).normal(size=(3, 100))
+    >>> el.iv("y ~ [x ~ z]", {"y": 2 * (z + u) + u + v, "x": z + u, "z": z}).names
+    ('Intercept', 'x')
+    """
+    scope = callers_variables()
+    design = read_design(formula, data, scope, options, instruments=Z, instrumented=True)
+    sample = design.sample
+    rows = x, _, z = sample["X"], sample["y"], sample["Z"]
+    equations = JustInstrumented() if x.shape == z.shape else Instrumented()
+    start = two_stage(*rows, sample.data.weights)
+    return _fit(design, equations, rows, start, lambda: _diagnose_iv(design))
+
+
+def _fit(design: Design, equations: Any, rows: Any, start: Array, diagnose: Any) -> Fit:
+    likelihood = design.sample.likelihood(equations, rows, start)
+    return design.sample.fit(likelihood, Layout.vector(tuple(design.names)), diagnose, rows)
+
+
+def _check_response(design: Design, family: str) -> None:
+    rule, holds = _RESPONSES[family]
+    sample = design.sample
+    valid = holds(sample["y"])
+    if is_traced(valid):
+        invalid = ~namespace(valid).all(valid), Status.INVALID_INPUT
+        status = first_status(invalid, otherwise=sample.data.status)
+        sample.data = sample.data._replace(status=status)
+    elif not np.all(valid):
+        raise ValueError(
+            f"The {family} family needs a response that is {rule}, but `{design.response}` holds "
+            f"{sample['y'][np.argmin(valid)]:g}. Recode it, or choose another family."
+        )
+
+
+def _diagnose_linear(design: Design) -> None:
+    x, y = design.real("X"), design.real("y")
+    refuse_collinear(x, design.names, "predictors")
+    basis = np.linalg.qr(x)[0]
+    residuals = y - basis @ (basis.T @ y)
+    exact = np.abs(residuals) <= 1e-10 * np.abs(y).max()
+    refuse_exact_fit(x, exact, design.names, design.response)
+
+
+def _diagnose_glm(design: Design, family: str, link: str) -> None:
+    x, y = design.real("X"), design.real("y")
+    refuse_collinear(x, design.names, "predictors")
+    if np.ptp(y) == 0:
+        raise ValueError(f"`{design.response}` is constant: every observation is {y[0]:g}.")
+    if family in ("binomial", "poisson"):
+        sides = 1.0 * (family == "binomial") * (y == 1) - (y == 0)
+        refuse_separation(x, sides, design.names, design.response)
+    _diagnose_linear(design)
+
+
+def _diagnose_iv(design: Design) -> None:
+    x, z = design.real("X"), design.real("Z")
+    _diagnose_linear(design)
+    refuse_collinear(z, design.labels["Z"], "instruments")
+    basis = np.linalg.qr(z)[0]
+    found = first_dependent(basis.T @ x)
+    if found is not None:
+        raise ValueError(
+            f"The coefficient of `{design.names[found[0]]}` is not identified: the instruments "
+            "explain nothing of it beyond the other predictors. Add an instrument that does."
+        )
