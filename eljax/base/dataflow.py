@@ -1,5 +1,6 @@
 """What a traced function does with its arguments, read from its jaxpr."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,12 +11,14 @@ from eljax.base.program import Program, equations, nested_jaxprs
 
 _STEPS = frozenset({"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem"})
 _STEPS |= {"argmax", "argmin", "lt_to", "le_to"}
+_ELEMENTWISE = frozenset({"add", "sub", "mul", "div", "neg", "log", "exp"})
 
 
-def elements_read(program: Program) -> list[np.ndarray]:
+def elements_read(program: Program, element: int | None = None) -> list[np.ndarray]:
     """For each leaf of the arguments, a mask of the elements that can reach the result.
 
-    It follows indexing by constants. Any other use of an array reads all of it.
+    It follows indexing by constants. Any other use of an array reads all of it. For one `element`
+    of the flattened result, it also follows concatenation and elementwise arithmetic.
     """
     jaxpr = program.form.jaxpr
     read: dict[Var, np.ndarray] = {}
@@ -28,7 +31,16 @@ def elements_read(program: Program) -> list[np.ndarray]:
             if not isinstance(atom, Literal):
                 mask(atom)[...] = True
 
-    read_whole(jaxpr.outvars)
+    def read_part(atom: Any, part: np.ndarray) -> None:
+        if not isinstance(atom, Literal) and part.any():
+            own = mask(atom)
+            own |= part.reshape(own.shape) if part.size == own.size else True
+
+    start = 0
+    for atom, shape in zip(jaxpr.outvars, program.output_shapes, strict=True):
+        places = start + np.arange(math.prod(shape))
+        read_part(atom, places >= 0 if element is None else places == element)
+        start += len(places)
     for eqn in reversed(jaxpr.eqns):
         if not any(variable in read for variable in eqn.outvars):
             continue
@@ -42,6 +54,15 @@ def elements_read(program: Program) -> list[np.ndarray]:
         elif name in ("split", "unstack"):
             combine: Any = np.concatenate if name == "split" else np.stack
             mask(source)[...] |= combine([mask(v) for v in eqn.outvars], axis=eqn.params["axis"])
+        elif name == "squeeze" or (element is not None and name in _ELEMENTWISE):
+            for atom in eqn.invars:
+                read_part(atom, mask(eqn.outvars[0]))
+        elif name == "concatenate" and element is not None:
+            axis = eqn.params["dimension"]
+            stops = np.cumsum([atom.aval.shape[axis] for atom in eqn.invars])  # type: ignore
+            parts = np.split(mask(eqn.outvars[0]), stops[:-1], axis)
+            for atom, part in zip(eqn.invars, parts, strict=True):
+                read_part(atom, part)
         else:
             read_whole(eqn.invars)
     return [mask(variable) for variable in program.inputs]

@@ -18,6 +18,10 @@ _LEAN = 0.45
 _CONTOUR = 1j * np.sinh(_TIMES) + _LEAN * (np.cosh(_TIMES) - 1)
 _TANGENT = (1j * np.cosh(_TIMES) + _LEAN * np.sinh(_TIMES)) * _STEP / np.pi
 
+# Directions in a quadrant, evenly spaced in the logarithm of their slope, and each one's share.
+_SLOPES = np.exp(0.2 * np.arange(-144, 128))
+_ARCS = _SLOPES / (1 + _SLOPES**2) / np.sum(_SLOPES / (1 + _SLOPES**2))
+
 
 def special(*values: Any) -> Any:
     """The module of special functions for these values. SciPy's is imported on first use."""
@@ -56,6 +60,7 @@ def chi2_critical(alpha: Array, df: int) -> Array:
     return special().chdtri(df, alpha)
 
 
+@np.errstate(invalid="ignore")  # a failed replicate is NaN
 def weighted_chi2_tail(x: Array, weights: Array) -> Array:
     """P(Σ wⱼ Zⱼ² > x), for weights ≥ 0 along the last axis, to about ten significant digits.
 
@@ -67,6 +72,8 @@ def weighted_chi2_tail(x: Array, weights: Array) -> Array:
     largest = xp.maximum(weights.max(-1), 1e-300)
     if weights.shape[-1] == 1:
         return chi2_tail(x / largest, 1)
+    if weights.shape[-1] == 2:
+        return _polar_tail(xp.minimum(x, 4000.0 * largest) / largest, weights.min(-1) / largest)
     # In these units M(s) = Π (1 − rⱼ s)^(−1/2), and its first branch point is at 1.
     rates = weights / largest[..., None]
     ceiling = 4.0 * weights.shape[-1] + 4000.0  # beyond which the tail underflows
@@ -81,6 +88,13 @@ def weighted_chi2_tail(x: Array, weights: Array) -> Array:
     factor = width[..., None] * _TANGENT / (saddle[..., None] + shift)
     integral = (xp.exp(size) * (xp.sin(turn) * factor.real + xp.cos(turn) * factor.imag)).sum(-1)
     return (saddle < 0) + integral * xp.exp(-xp.log(gaps).sum(-1) / 2 - saddle * y)
+
+
+def _polar_tail(x: Array, ratio: Array) -> Array:
+    """The tail for the weights 1 and `ratio`: along each direction, the length is exponential."""
+    xp = namespace(x, ratio)
+    scales = (1 + _SLOPES**2) / (1 + xp.asarray(ratio)[..., None] * _SLOPES**2)
+    return xp.minimum((_ARCS * xp.exp(-xp.asarray(x)[..., None] / 2 * scales)).sum(-1), 1.0)
 
 
 def _saddle(y: Array, rates: Array) -> tuple[Array, Array]:
@@ -111,6 +125,7 @@ def _saddle(y: Array, rates: Array) -> tuple[Array, Array]:
     return s, 0.8 / xp.sqrt(curvature)
 
 
+@np.errstate(invalid="ignore")
 def invert(tail: Callable[[Array], Array], alpha: Array, start: Array, *data: Any) -> Array:
     """The x > 0 at which `tail` is `alpha`, elementwise. `data` is what `tail` closes over.
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from eljax.base.dataflow import elements_read
 from eljax.base.program import Program, trace
-from eljax.base.pytree import Array, record, static
+from eljax.base.pytree import Array, record, replace, static
 from eljax.inference.constraints import list_names, parse_expression
 from eljax.inference.layout import Layout
 from eljax.likelihoods.quantities import Linear, Nonlinear, Quantity
@@ -87,11 +87,23 @@ def nonlinear(function: Callable[[Any], Any], layout: Layout) -> Nonlinear:
             "A function of the parameters must return real numbers. For the hypothesis "
             "`a == b`, return `a - b`."
         )
-    involved = np.flatnonzero(np.concatenate([mask.ravel() for mask in elements_read(program)]))
+    involved = _positions_read(program)
     size = sum(map(math.prod, program.output_shapes))
     if not size or not involved.size:
         raise ValueError("The function returns nothing that depends on the parameters.")
     return Nonlinear(_OfParams(program, layout), involved, size)
+
+
+def _positions_read(program: Program, element: int | None = None) -> np.ndarray:
+    masks = elements_read(program, element)
+    return np.flatnonzero(np.concatenate([mask.ravel() for mask in masks]))
+
+
+def _component(whole: Nonlinear, element: int) -> Nonlinear:
+    involved = _positions_read(whole.function.program, element)
+    if not involved.size:
+        raise ValueError(f"Value {element} of the function depends on no parameter.")
+    return replace(_combine([whole], [element]), involved=involved)
 
 
 def _leaves_as_written(value: Any) -> list[Array]:
@@ -139,7 +151,7 @@ def _targets_of(item: Any, layout: Layout) -> list[Target]:
         if whole.size == 1:
             return [Target(name, whole)]
         return [
-            Target(name if name == "<lambda>" else f"{name}[{j}]", _combine([whole], [j]))
+            Target(name if name == "<lambda>" else f"{name}[{j}]", _component(whole, j))
             for j in range(whole.size)
         ]
     positions = find_positions(item, layout)

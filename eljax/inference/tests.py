@@ -55,7 +55,8 @@ class Test(Result):
     @property
     def chi2_weights(self) -> Array | None:
         """The weights of the weighted chi-square, in rising order."""
-        return getattr(self.reference, "weights", None)
+        weights, status = to_host((getattr(self.reference, "weights", None), self.status))
+        return None if weights is None else nan_unless_ok(status[..., None], weights)
 
     def critical_value(self, level: Any = 0.95) -> Array:
         """The largest statistic that the test accepts at this confidence level."""
