@@ -50,7 +50,7 @@ def map_items(function: Callable[[Any], T], items: Sequence[Any]) -> T:
     Eagerly that is a Python loop over one compiled function. Under a trace such a loop would
     be compiled once for each item, so items of one structure share a `lax.map`.
     """
-    if len(items) > 1 and not is_eager() and len({_signature(item) for item in items}) == 1:
+    if len(items) > 1 and not is_eager() and len({signature(item) for item in items}) == 1:
         return jax.lax.map(function, stack(items))
     return stack([function(item) for item in items])
 
@@ -61,6 +61,7 @@ def stack(trees: Sequence[T]) -> T:
     return jax.tree.map(lambda *leaves: xp.stack(leaves), *to_host(trees))
 
 
-def _signature(tree: Any) -> Any:
+def signature(tree: Any) -> Any:
+    """What trees must share to be stacked."""
     leaves, structure = jax.tree.flatten(tree)
     return structure, tuple(jax.numpy.shape(leaf) for leaf in leaves)

@@ -35,12 +35,12 @@ def worst(*statuses: Any) -> Array:
     return result
 
 
-def first_status(*cases: tuple[Array, Status], otherwise: Any = Status.CONVERGED) -> Array:
+def first_status(*cases: tuple[Array, Any], otherwise: Any = Status.CONVERGED) -> Array:
     """The status of the first case whose condition holds."""
-    xp = namespace([condition for condition, _ in cases], otherwise)
+    xp = namespace(cases, otherwise)
     result = xp.asarray(otherwise, dtype=xp.int32)
     for condition, status in reversed(cases):
-        result = xp.where(condition, xp.int32(status), result)
+        result = xp.where(condition, xp.asarray(status, dtype=xp.int32), result)
     return result
 
 

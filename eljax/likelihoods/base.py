@@ -64,6 +64,11 @@ class Likelihood:
         """The number of observations, counted with their frequencies."""
         raise NotImplementedError
 
+    @property
+    def independent_units(self) -> Array:
+        """The sample size that finite-sample corrections use: with clusters, their number."""
+        return self.nobs
+
     def probabilities(self) -> Any:
         """The fitted mass on each row, in the order of the input, padding included."""
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """Functions of the parameters. A hypothesis is such a quantity and a value for it."""
 
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ class Linear:
     matrix: Array
     involved: Array
     selects: bool = static()
+    curved: ClassVar[bool] = False
 
     @property
     def size(self) -> int:
@@ -39,6 +40,7 @@ class Nonlinear:
     function: Any  # a callable pytree, from the flat parameter vector to a vector
     involved: Array
     size: int = static()
+    curved: ClassVar[bool] = True
 
     @property
     def selects(self) -> bool:

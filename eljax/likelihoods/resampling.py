@@ -6,7 +6,9 @@ import jax.numpy as jnp
 from eljax.base.pytree import Array
 
 
-def draw_counts(key: Array, weights: Array, unit_weights: bool, total: Array | None = None) -> Array:
+def draw_counts(
+    key: Array, weights: Array, unit_weights: bool, total: Array | None = None
+) -> Array:
     """Multinomial counts with chances in proportion to `weights`, which may hold zeros.
 
     `unit_weights` promises that the weights are ones followed by zeros. `total` is the number
@@ -14,7 +16,8 @@ def draw_counts(key: Array, weights: Array, unit_weights: bool, total: Array | N
     """
     size = len(weights)
     if not unit_weights and total is None:
-        return jax.random.multinomial(key, weights.sum(), weights / weights.sum(), dtype=float)
+        draws = jnp.round(weights.sum())
+        return jax.random.multinomial(key, draws, weights / weights.sum(), dtype=float)
     bits = jax.random.bits(key, (size,), jnp.uint32)
     position = bits * (weights.sum() / 2.0**32)
     if unit_weights:

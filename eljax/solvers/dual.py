@@ -86,28 +86,23 @@ def maximise(values: Array, weights: Array, divergence: Divergence, settings: Se
     solved = status == Status.CONVERGED
     found = found._replace(value=jnp.where(solved, found.value, 0.0))
     multiplier = exact_multiplier(values, weights, found, divergence, solved)
-    statistic = objective(values, weights, multiplier, divergence)
+    z = row_scores(values, weights, multiplier)
+    statistic, mass = objective(z, weights, divergence), weights * divergence.slope(z)
     status = first_status((solved & jnp.isnan(statistic), Status.NOT_CONVERGED), otherwise=status)
     statistic = jnp.where(status == Status.OUTSIDE_HULL, jnp.inf, statistic)
     missing = jnp.where(status == Status.CONVERGED, 1.0, jnp.nan)
     return Dual(
         nan_unless_ok(status, not_negative(statistic)),
         multiplier * missing,
-        masses(values, weights, multiplier, divergence) * missing,
+        mass * (missing / mass.sum()),
         status,
         count,
     )
 
 
-def objective(values: Array, weights: Array, multiplier: Array, divergence: Divergence) -> Array:
-    """2 Σ wᵢ ρ(λᵀgᵢ)."""
-    return 2 * dot(weights, divergence.value(row_scores(values, weights, multiplier)))
-
-
-def masses(values: Array, weights: Array, multiplier: Array, divergence: Divergence) -> Array:
-    """The probabilities that a multiplier puts on the rows."""
-    mass = weights * divergence.slope(row_scores(values, weights, multiplier))
-    return mass / mass.sum()
+def objective(z: Array, weights: Array, divergence: Divergence) -> Array:
+    """2 Σ wᵢ ρ(zᵢ)."""
+    return 2 * dot(weights, divergence.value(z))
 
 
 def row_scores(values: Array, weights: Array, multiplier: Array) -> Array:

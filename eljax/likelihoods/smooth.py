@@ -1,0 +1,68 @@
+"""Tests, intervals and regions for any statistic that is smooth in the parameters."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array
+from eljax.base.status import worst
+from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
+from eljax.likelihoods.quantities import Quantity
+from eljax.solvers.contour import outline
+from eljax.solvers.dual import not_negative
+from eljax.solvers.expansion import Expansion
+from eljax.solvers.local_model import LocalModel, Track
+from eljax.solvers.profile import minimise, reach, starting_model
+from eljax.solvers.settings import Settings
+
+
+class SmoothLikelihood(Likelihood):
+    """A subclass supplies the three methods of `Surface`, whose values include `minimum`."""
+
+    settings: Settings
+
+    def origin(self) -> tuple[Any, Any]:
+        raise NotImplementedError
+
+    def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
+        raise NotImplementedError
+
+    def statistic(self, theta: Array, inner: Any) -> Array:
+        raise NotImplementedError
+
+    def at(self, theta: Array) -> tuple[Array, Array] | None:
+        """The statistic and a status by a direct solve, if there is one. It needs no search."""
+        return None
+
+    def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        estimate = jnp.asarray(self.solution.estimate)
+        direct = None
+        if quantity.selects and quantity.size == len(estimate):
+            theta = jnp.zeros(estimate.shape).at[quantity.involved].set(value)
+            direct = self.at(theta)
+        if direct is None:
+            found = minimise(self, quantity, value, self._start(quantity), self.settings)
+            theta, direct = found.theta, (found.value, found.status)
+        if quantity.selects:
+            theta = theta.at[quantity.involved].set(value)
+        return Constrained(not_negative(direct[0] - self.minimum), theta, direct[1])
+
+    def interval(self, quantity: Quantity, critical: Array) -> Ends:
+        start = self._start(quantity)
+
+        def end(sign: Array) -> tuple[Array, Array]:
+            track = Track(quantity, start.level, sign[None], self.minimum + critical)
+            found = reach(self, track, start, self.settings)
+            return start.level[0] + sign * found.s, found.status
+
+        (low, high), statuses = jax.lax.map(end, jnp.array([-1.0, 1.0]))
+        return Ends(low, high, worst(*statuses))
+
+    def region(self, quantity: Quantity, critical: Array) -> Outline:
+        goal = self.minimum + critical
+        return Outline(*outline(self, quantity, goal, self._start(quantity), self.settings))
+
+    def _start(self, quantity: Quantity) -> LocalModel:
+        estimate, frame, _ = self.solution
+        return starting_model(self, quantity, estimate, frame, self.minimum)

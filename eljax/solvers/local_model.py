@@ -1,0 +1,128 @@
+"""The quadratic model at one point of a profile search, and the steps that it suggests.
+
+The search follows a track: the points where the statistic is least, given that a quantity
+equals `anchor + s * direction`. Steps are measured along a frame in which the statistic's
+convex Hessian is 2I, so one unit is a local standard error, also next to the hull.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array
+from eljax.solvers.expansion import Expansion
+from eljax.solvers.linalg import cross, dot, eliminate, whiten
+
+# Where the statistic is flat, the frame grows by at most the inverse root of this in a step.
+_LEAST_CURVATURE = 1e-6
+# Relative pivots of the Hessian in the free directions between these two count as flat.
+_CONVEX, _SADDLE = 1e-10, -1e-6
+_ROUNDING = 2.0**-52
+
+
+class Track(NamedTuple):
+    """A line of values for a quantity, and where on it to stop.
+
+    The quantity is a callable pytree with a `jacobian` and a flag `curved`. The search stops
+    where the statistic reaches `goal`, or without a goal at s = 0.
+    """
+
+    quantity: Any
+    anchor: Array
+    direction: Array
+    goal: Array | None = None
+
+
+class LocalModel(NamedTuple):
+    """A point, and the statistic to second order along its frame."""
+
+    theta: Array
+    frame: Array
+    to_drift: Array  # takes a step along `frame` to the coordinates of `drift`
+    value: Array
+    gradient: Array
+    hessian: Array  # of the Lagrangian
+    error: Array
+    inner: Any
+    drift: Any
+    level: Array  # the quantity's value
+    slopes: Array  # and its Jacobian
+    shortest: Array  # takes a change of the quantity to the shortest step that makes it
+    cheapest: Array  # and to the step that keeps the free directions at their best
+    centring: Array  # Newton's step in the free directions
+    escape: Array  # a free unit direction of negative curvature, or zero
+    independent: Array  # which components of the quantity move by themselves
+    noise: Array  # the length of a step that rounding could undo
+
+    @property
+    def prices(self) -> Array:
+        """The Lagrange multipliers: the profile's gradient in the quantity."""
+        return dot(self.gradient, self.shortest)
+
+    def change(self, step: Array) -> Array:
+        """The change in the Lagrangian that the model predicts."""
+        return dot(self.gradient + dot(self.hessian, step) / 2, step)
+
+
+def model_at_estimate(
+    quantity: Any, theta: Array, frame: Array, value: Array, inner: Any, drift: Any
+) -> LocalModel:
+    """The model where the gradient is zero and the frame is the fit's own."""
+    zero, identity = jnp.zeros(frame.shape[1]), jnp.eye(frame.shape[1])
+    level, slopes, shortest, independent, noise = _constraints(quantity, theta, frame)
+    return LocalModel(
+        *(theta, frame, identity, value + jnp.zeros(()), zero, 2 * identity, jnp.zeros(())),
+        *(inner, drift, level, slopes, shortest, shortest, zero, zero, independent, noise),
+    )
+
+
+def model_from(quantity: Any, theta: Array, frame: Array, expansion: Expansion) -> LocalModel:
+    """The model from an expansion along `frame`."""
+    identity = jnp.eye(frame.shape[1])
+    # A direction without variance has a column of zeros, and must stay out of the way.
+    idle = jnp.diag(2.0 * (frame == 0).all(axis=0))
+    rescale, _ = eliminate((expansion.convex_hessian + idle) / 2 + _LEAST_CURVATURE * identity)
+    frame, gradient = cross(frame, rescale), dot(rescale, expansion.gradient)
+    hessian = cross(dot(rescale, expansion.hessian + idle), rescale)
+
+    level, slopes, shortest, independent, noise = _constraints(quantity, theta, frame)
+    if quantity.curved:
+        prices = dot(gradient, shortest)
+        priced = jax.hessian(lambda u: dot(prices, quantity(theta + dot(frame, u))))
+        hessian = hessian - priced(jnp.zeros_like(gradient))
+
+    bound = dot(shortest, slopes)
+    free = identity - bound
+    reduced = dot(dot(free, hessian), free) + 2 * bound
+    factor, pivots = eliminate(reduced, floor=_CONVEX)
+    inverse = jnp.where((pivots > _CONVEX).all(), cross(factor.T, factor.T), identity / 2)
+    inverse = dot(dot(free, inverse), free)
+
+    # The row of the factor at the first negative pivot is a direction of negative curvature.
+    falling = pivots < _SADDLE
+    first = falling & (jnp.cumsum(falling) == 1)
+    escape = dot(free, jnp.where(first[:, None], factor, 0.0).sum(0))
+    escape *= jnp.where(dot(escape, gradient) > 0, -1, 1) / jnp.maximum(length(escape), 1e-300)
+    return LocalModel(
+        *(theta, frame, rescale.T, expansion.value, gradient, hessian, expansion.error),
+        *(expansion.inner, expansion.drift, level, slopes, shortest),
+        shortest - dot(inverse, dot(hessian, shortest)),
+        *(-dot(inverse, gradient), escape, independent, noise),
+    )
+
+
+def length(step: Array) -> Array:
+    """The Euclidean norm of a vector."""
+    return jnp.sqrt(dot(step, step))
+
+
+def _constraints(quantity: Any, theta: Array, frame: Array) -> tuple[Array, ...]:
+    jacobian = quantity.jacobian(theta)
+    slopes = dot(jacobian, frame)
+    whitener, independent = whiten(slopes)
+    shortest = dot(dot(whitener, slopes).T, whitener)
+    spreads = jnp.sqrt((frame**2).sum(1))
+    noise = length(dot(jnp.abs(shortest), dot(jnp.abs(jacobian), jnp.abs(theta))))
+    noise += jnp.where(spreads > 0, jnp.abs(theta) / spreads, 0.0).max()
+    return quantity(theta), slopes, shortest, independent, _ROUNDING * noise

@@ -1,0 +1,185 @@
+"""Walking from the estimate along a track, by Newton steps within two trust radii.
+
+One search serves tests, the ends of intervals and the rays of regions. Every point that it
+keeps is inside the hull, so it needs no feasible start on the hypothesis.
+"""
+
+import enum
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array, select
+from eljax.solvers.expansion import Surface
+from eljax.solvers.linalg import dot
+from eljax.solvers.local_model import LocalModel, Track, length, model_from
+from eljax.solvers.outer_loop import iterate
+from eljax.solvers.settings import Settings
+
+_FIRST_RADIUS = 8.0
+# The walk goes forward only from within this many standard errors of the track.
+_NEAR_TRACK = 2.0
+# A minimum on a kink is found when steps of this length fail to gain.
+_KINK_RADIUS = 1e-7
+# A stride this short is never at fault for a poor prediction of a finite value.
+_SAFE_STRIDE = 0.01
+# An end that lies beyond this many standard errors is taken to be infinite.
+FAR = 1e7
+# Near the hull the statistic is a logarithmic barrier. The target is behind it once standard
+# errors have shrunk by this factor, and the slope times the distance left is as much too large.
+_BARRIER = 1e4
+# The walk is as near to a wall as floating point allows.
+_WALL_STIFFNESS, _WALL_NOISE, _WALL_STRIDE = 1e14, 0.03, 1e-10
+
+
+class Ending(enum.IntEnum):
+    """Why a walk stopped."""
+
+    WALKING = 0
+    ARRIVED = 1
+    BLOCKED = 2  # by the hull, or by the edge of the quantity's range or the equations' domain
+    UNBOUNDED = 3
+    EXHAUSTED = 4
+
+
+class Walk(NamedTuple):
+    """The last point kept, its place `s` on the track, and the step to try next."""
+
+    here: LocalModel
+    s: Array
+    radius: Array  # bounds the step in the free directions
+    stride: Array  # bounds the step that changes the quantity
+    centring: Array
+    forward: Array
+    s_step: Array
+    count: Array
+    ending: Array
+
+    @property
+    def step(self) -> Array:
+        return self.centring + self.forward
+
+    @property
+    def theta(self) -> Array:
+        """Where the next step leads. On arrival that step is tiny, and taken unchecked."""
+        return self.here.theta + dot(self.here.frame, self.step)
+
+    @property
+    def value(self) -> Array:
+        return self.here.value + self.here.change(self.step)
+
+    @property
+    def prices(self) -> Array:
+        here = self.here
+        return dot(here.gradient + dot(here.hessian, self.step), here.shortest)
+
+
+def walk(surface: Surface, track: Track, start: LocalModel, s: Array, settings: Settings) -> Walk:
+    """Follow `track` from `start`, which is on or near it at `s`."""
+    unit = length(dot(start.cheapest, track.direction))
+
+    def advance(state: Walk) -> Walk:
+        here, theta = state.here, state.theta
+        move = dot(here.to_drift, state.step)
+        expansion = surface.expand(theta, here.frame, here.inner, here.drift, move)
+        there = model_from(track.quantity, theta, here.frame, expansion)
+        return _propose(_judge(state, there, settings), track, unit, settings)
+
+    zero, radius = jnp.zeros_like(start.gradient), jnp.full((), _FIRST_RADIUS)
+    s, count = s + jnp.zeros(()), jnp.int32(0)
+    state = Walk(start, s, radius, radius, zero, zero, jnp.zeros(()), count, count)
+    state = _propose(state, track, unit, settings)
+    end = iterate(advance, state, lambda state: 1.0 * (state.ending == Ending.WALKING), 0.5)
+    standing = end._replace(centring=zero, forward=zero, s_step=jnp.zeros(()))
+    return select(end.ending == Ending.ARRIVED, end, standing)
+
+
+def _judge(state: Walk, there: LocalModel, settings: Settings) -> Walk:
+    """Move there if the model predicted it well enough, and adapt the radii."""
+    here = state.here
+    centring, forward = length(state.centring), length(state.forward)
+    bend = there.level - here.level - dot(here.slopes, state.step)
+    miss = there.value - dot(here.prices, bend) - state.value
+    slack = 0.8 * jnp.abs(here.change(state.centring)) + forward * (forward + 0.5)
+    slack += here.error + 1e-3 * settings.tol
+    astray = length(dot(here.shortest, bend)) / (centring + forward + 8 * here.noise + 1e-300)
+    sound = jnp.isfinite(there.value + length(there.centring) + there.cheapest.sum())
+    sound &= astray < 0.5
+    kept = sound & (miss <= slack)
+    easy = kept & (miss <= slack / 4) & (astray < 0.2)
+
+    def adapt(limit: Array, used: Array) -> Array:
+        # A part that made up little of a failed step is not to blame for it.
+        shrunk = jnp.minimum(limit, (centring + forward) / 3)
+        return jnp.where(easy, jnp.maximum(limit, 2.5 * used), jnp.where(kept, limit, shrunk))
+
+    stride = adapt(state.stride, forward)
+    stride = jnp.where(sound & ~kept, jnp.clip(_SAFE_STRIDE, stride, state.stride), stride)
+    return state._replace(
+        here=select(kept, there, here),
+        s=state.s + jnp.where(kept, state.s_step, 0.0),
+        radius=adapt(state.radius, centring),
+        stride=stride,
+        count=state.count + 1,
+    )
+
+
+def _propose(state: Walk, track: Track, unit: Array, settings: Settings) -> Walk:
+    """Choose the next step, and see whether the walk is over."""
+    here = state.here
+    off_track = length(here.centring)
+    centring = _within(here.centring + here.escape * (0.7 * state.radius), state.radius)
+    restoring = dot(here.cheapest, track.anchor + state.s * track.direction - here.level)
+    along = dot(here.cheapest, track.direction)
+    stiffness = length(along)
+
+    if track.goal is None:
+        wanted = -state.s
+    else:
+        wanted = _towards_goal(here, centring + restoring, along, track.goal, state.s, unit)
+    near = off_track <= jnp.maximum(state.radius, _NEAR_TRACK)
+    room = jnp.where(near, jnp.maximum(state.stride - length(restoring), 0.0), 0.0)
+    s_step = jnp.where(
+        jnp.abs(wanted) * stiffness <= room, wanted, jnp.sign(wanted) * room / stiffness
+    )
+    forward = _within(restoring, state.stride) + s_step * along
+
+    def small(step: Array) -> Array:
+        size = dot(step, step) + jnp.abs(dot(step, dot(here.hessian, step))) / 2 + here.error
+        return size < 2 * settings.tol + jnp.minimum(here.noise, _WALL_NOISE) ** 2
+
+    settled = small(here.centring + here.escape) | (near & (state.radius < _KINK_RADIUS))
+    arrived = settled & small(restoring) & small(wanted * along)
+    blocked = (here.noise > _WALL_NOISE) | (state.stride < _WALL_STRIDE)
+    blocked |= stiffness > _WALL_STIFFNESS * unit
+    if track.goal is None:
+        rise = dot(here.gradient, along) * wanted
+        blocked |= near & (stiffness > _BARRIER * unit) & (rise > _BARRIER * (1 + here.value))
+        unbounded = jnp.bool_(False)
+    else:
+        unbounded = (here.value < track.goal) & ((state.s * unit > FAR) | jnp.isinf(track.goal))
+    hopeless = (state.count >= settings.max_steps) | jnp.isnan(length(centring + forward))
+    ending = jnp.select(
+        [unbounded, arrived, blocked & (state.count > 0), hopeless],
+        [Ending.UNBOUNDED, Ending.ARRIVED, Ending.BLOCKED, Ending.EXHAUSTED],
+        Ending.WALKING,
+    ).astype(jnp.int32)
+    return state._replace(centring=centring, forward=forward, s_step=s_step, ending=ending)
+
+
+def _towards_goal(
+    here: LocalModel, step: Array, along: Array, goal: Array, s: Array, unit: Array
+) -> Array:
+    """The change of s at which the model, after `step`, reaches the goal."""
+    gap = goal - here.value - here.change(step)
+    slope = dot(here.gradient + dot(here.hessian, step), along)
+    curvature = dot(along, dot(here.hessian, along))
+    divisor = slope + jnp.sqrt(jnp.maximum(slope**2 + 2 * curvature * gap, 0.0))
+    wanted = jnp.where(divisor > 0, 2 * gap / divisor, jnp.where(gap > 0, jnp.inf, -jnp.inf))
+    wanted = jnp.clip(wanted, -s / 2, 3 * s + _FIRST_RADIUS / unit)
+    return jnp.where((unit > 0) & ~jnp.isnan(gap), wanted, 0 * gap)
+
+
+def _within(step: Array, radius: Array) -> Array:
+    size = length(step)
+    return step * jnp.where(size > radius, radius / size, 1.0)

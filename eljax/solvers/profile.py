@@ -1,0 +1,100 @@
+"""The profile statistic and its level sets, with derivatives from the optimality conditions."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array
+from eljax.base.status import Status, first_status
+from eljax.solvers.expansion import Surface
+from eljax.solvers.implicit import frozen, implicit
+from eljax.solvers.linalg import dot
+from eljax.solvers.local_model import LocalModel, Track, model_at_estimate
+from eljax.solvers.path import Ending, Walk, walk
+from eljax.solvers.settings import Settings
+
+
+class Optimum(NamedTuple):
+    """The end of a walk: the parameters, the statistic there, and the place on the track."""
+
+    theta: Array
+    value: Array
+    s: Array
+    status: Array
+    walk: Walk  # without derivatives
+
+
+def starting_model(
+    surface: Surface, quantity: Any, estimate: Array, frame: Array, minimum: Array
+) -> LocalModel:
+    """Where every walk begins."""
+    surface, quantity, estimate, frame, minimum = frozen(
+        (surface, quantity, estimate, frame, minimum)
+    )
+    return model_at_estimate(quantity, estimate, frame, minimum, *surface.origin())
+
+
+def minimise(
+    surface: Surface, quantity: Any, value: Array, start: LocalModel, settings: Settings
+) -> Optimum:
+    """The least statistic where `quantity(theta) == value`: inf if no such theta is feasible."""
+    track = Track(quantity, value, start.level - frozen(value))
+    end = walk(*frozen((surface, track)), start, 1.0, settings)
+    # A component that cannot move by itself was left alone, and may not have its value.
+    reached = end.here.level + dot(end.here.slopes, end.step)
+    scale = jnp.abs(start.level) + jnp.abs(track.direction)
+    missed = (~end.here.independent & (jnp.abs(reached - value) > 1e-9 * scale)).any()
+    status = first_status(
+        (~jnp.isfinite(track.direction).all(), Status.INVALID_INPUT),
+        (quantity.curved & ~start.independent.all(), Status.SINGULAR),
+        (end.ending == Ending.EXHAUSTED, Status.NOT_CONVERGED),
+        ((end.ending == Ending.BLOCKED) | missed, Status.OUTSIDE_HULL),
+    )
+    solved = status == Status.CONVERGED
+    theta, statistic, s = _with_derivatives(surface, track, end, solved)
+    statistic = jnp.where(status == Status.OUTSIDE_HULL, jnp.inf, statistic)
+    return Optimum(theta * jnp.where(solved, 1.0, jnp.nan), statistic, s, status, end)
+
+
+def reach(surface: Surface, track: Track, start: LocalModel, settings: Settings) -> Optimum:
+    """The first s at which the profile along a track reaches its goal: inf if it never does."""
+    end = walk(*frozen((surface, track)), start, 0.0, settings)
+    status = first_status(
+        (track.quantity.curved & ~start.independent.all(), Status.SINGULAR),
+        (end.ending == Ending.EXHAUSTED, Status.NOT_CONVERGED),
+    )
+    moved = (end.ending == Ending.ARRIVED) & (end.s + end.s_step > 0)
+    theta, statistic, s = _with_derivatives(surface, track, end, moved)
+    return Optimum(
+        theta, statistic, jnp.where(end.ending == Ending.UNBOUNDED, jnp.inf, s), status, end
+    )
+
+
+def _with_derivatives(
+    surface: Surface, track: Track, end: Walk, valid: Array
+) -> tuple[Array, Array, Array]:
+    root = jnp.zeros_like(end.step), end.prices, end.value, end.s + end.s_step
+    offset, _, value, s = implicit(_optimality, root, (surface, track, end), valid)
+    return end.theta + dot(end.here.frame, offset), value, s
+
+
+def _optimality(unknowns: Any, inputs: Any) -> Any:
+    offset, prices, value, s = unknowns
+    surface, track, end = inputs
+    here = end.here
+    move = dot(here.to_drift, end.step)
+    # The last step was never evaluated, so the inner solution has to catch up with it.
+    inner = frozen(
+        frozen(surface).expand(end.theta, here.frame, here.inner, here.drift, move).inner
+    )
+
+    def lagrangian(offset: Array) -> tuple[Array, tuple[Array, Array]]:
+        theta = end.theta + here.frame @ offset
+        statistic = surface.statistic(theta, inner)
+        miss = track.quantity(theta) - track.anchor - s * track.direction
+        miss = jnp.where(here.independent, miss, 0.0)
+        return statistic - prices @ miss, (statistic, miss)
+
+    gradient, (statistic, miss) = jax.grad(lagrangian, has_aux=True)(offset)
+    return gradient, miss, value - statistic, s if track.goal is None else value - track.goal
