@@ -2,6 +2,7 @@
 
 import jax
 
+from eljax import equations
 from eljax.base.errors import ConvergenceError
 from eljax.base.status import Status
 from eljax.batch.checkpoint import read_checkpoint
@@ -13,19 +14,37 @@ from eljax.inference.intervals import Intervals
 from eljax.inference.regions import Region
 from eljax.inference.summary import Summary
 from eljax.inference.tests import Test
+from eljax.likelihoods.plugin import Plugin
+from eljax.solvers.dual import Dual, solve_dual
+from eljax.models.custom import fit, log_ratio
+from eljax.models.means import correlation, mean, means, variance
+from eljax.models.regression import glm, iv, lm
 
 jax.config.update("jax_enable_x64", True)
 
 __all__ = [
     "Bootstrap",
     "ConvergenceError",
+    "Dual",
     "Empirical",
     "Fit",
     "Intervals",
+    "Plugin",
     "Region",
     "Status",
     "Summary",
     "Test",
+    "correlation",
+    "equations",
+    "fit",
+    "glm",
+    "iv",
+    "lm",
+    "log_ratio",
+    "mean",
+    "means",
     "read_checkpoint",
     "simulate",
+    "solve_dual",
+    "variance",
 ]
