@@ -16,7 +16,10 @@ from eljax.inference.summary import Summary
 from eljax.inference.tests import Test
 from eljax.likelihoods.plugin import Plugin
 from eljax.solvers.dual import Dual, solve_dual
+from eljax.models import censored
 from eljax.models.custom import fit, log_ratio
+from eljax.models.drm import DensityRatioFit, drm
+from eljax.models.quantile import quantile
 from eljax.models.means import correlation, mean, means, variance
 from eljax.models.regression import glm, iv, lm
 
@@ -25,6 +28,7 @@ jax.config.update("jax_enable_x64", True)
 __all__ = [
     "Bootstrap",
     "ConvergenceError",
+    "DensityRatioFit",
     "Dual",
     "Empirical",
     "Fit",
@@ -34,7 +38,9 @@ __all__ = [
     "Status",
     "Summary",
     "Test",
+    "censored",
     "correlation",
+    "drm",
     "equations",
     "fit",
     "glm",
@@ -43,6 +49,7 @@ __all__ = [
     "log_ratio",
     "mean",
     "means",
+    "quantile",
     "read_checkpoint",
     "simulate",
     "solve_dual",

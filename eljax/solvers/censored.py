@@ -18,6 +18,7 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status
+from eljax.solvers.dual import not_negative
 from eljax.solvers.implicit import frozen, implicit
 from eljax.solvers.linalg import cross, dot, eliminate, whiten
 from eljax.solvers.product_limit import Risks
@@ -44,9 +45,10 @@ class Tilt(NamedTuple):
 
 
 class CensoredDual(NamedTuple):
-    """A solution. `tilt` is finite even where the status is not CONVERGED."""
+    """A solution. `tilt` is always finite, and `whitener` roughly whitens the Hessian in λ."""
 
     tilt: Tilt
+    whitener: Array
     error: Array
     status: Array
     iterations: Array
@@ -102,25 +104,19 @@ class Curvature(NamedTuple):
         return cross(reduced * (self.shunts - self.resistances / self.decay), reduced)
 
 
-class _State(NamedTuple):
-    solved: CensoredDual
-    rows: Array  # `basis @ values`, kept white under the Hessian as a face of the hull nears
-    basis: Array
-
-
 def solve_censored(
     values: Array, risks: Risks, settings: Settings, start: Tilt | None = None
 ) -> CensoredDual:
-    """The dual's solution for an r × n matrix of values. `statistic` gives it derivatives."""
+    """The dual's solution for an r × n matrix of values, without derivatives."""
     values, risks, start = frozen((jnp.where(risks.atom, values, 0.0), risks, start))
     first, _ = whiten(values, risks.jumps)
     white = dot(first, values)
     lengths = jnp.sqrt((white**2).sum(0))
-    finite = jnp.isfinite(values).all() & (risks.at_risk[0] > 0)
-    several = len(values) > 1
 
-    def advance(state: _State) -> _State:
-        (tilt, _, _, iterations), rows, basis = state if several else (state[0], white, state[2])
+    # Several rows are whitened afresh at each step: near a face, the Hessian's condition soars.
+    def advance(state: tuple[CensoredDual, Array]) -> tuple[CensoredDual, Array]:
+        (tilt, basis, _, _, iterations), carried = state
+        rows = white if carried is None else carried
         curvature = Curvature.at(risks, tilt.scale)
         direction, change, factor = curvature.step(rows, risks.counts / tilt.scale)
         relative = change / tilt.scale
@@ -136,22 +132,28 @@ def solve_censored(
             (unbounded, Status.OUTSIDE_HULL),
             otherwise=Status.NOT_CONVERGED,
         )
-        tilt = Tilt(tilt.multiplier + length * dot(direction, first), tilt.scale + length * change)
-        solved = CensoredDual(tilt, error, status, iterations + 1)
-        if not several:
-            return _State(solved, None, basis)
-        return _State(solved, dot(factor, rows), dot(factor, basis))
+        tilt = Tilt(tilt.multiplier + length * direction, tilt.scale + length * change)
+        if carried is not None:
+            basis, carried = dot(factor, basis), dot(factor, rows)
+        return CensoredDual(tilt, basis, error, status, iterations + 1), carried
 
-    def unfinished(state: _State) -> Array:
-        _, error, status, iterations = state.solved
+    def unfinished(state: tuple[CensoredDual, Array]) -> Array:
+        *_, error, status, iterations = state[0]
         return (status == Status.NOT_CONVERGED) & (iterations < settings.max_steps) & (error >= 0)
 
-    cold = Tilt.none(risks, len(values))
-    tilt = cold if start is None else _carry_over(start, cold, values, risks)
-    begun = CensoredDual(tilt, jnp.where(finite, jnp.inf, jnp.nan), jnp.int32(2), jnp.int32(0))
-    state = _State(begun, white if several else None, jnp.eye(len(values)))
-    solved = jax.lax.while_loop(unfinished, advance, state).solved
-    return solved._replace(tilt=select(solved.status == Status.CONVERGED, solved.tilt, cold))
+    size = len(values)
+    cold = Tilt.none(risks, size)
+    origin = cold if start is None else _carry_over(start, cold, values, risks)
+    error = jnp.where(jnp.isfinite(lengths).all(), jnp.inf, jnp.nan)
+    unsolved = jnp.int32(Status.NOT_CONVERGED)
+    begun = CensoredDual(Tilt(cold.multiplier, origin.scale), jnp.eye(size), error, unsolved, 0)
+    tilt, basis, error, status, iterations = jax.lax.while_loop(
+        unfinished, advance, (begun, white if size > 1 else None)
+    )[0]
+    tilt = Tilt(origin.multiplier + dot(tilt.multiplier, first), tilt.scale)
+    tilt = select((status != Status.OUTSIDE_HULL) & (error >= 0), tilt, cold)
+    status = first_status((iterations == 0, Status.INVALID_INPUT), otherwise=status)
+    return CensoredDual(tilt, dot(basis, first), error, status, iterations)
 
 
 def _carry_over(start: Tilt, cold: Tilt, values: Array, risks: Risks) -> Tilt:
@@ -171,9 +173,7 @@ def attach_derivatives(values: Array, risks: Risks, tilt: Tilt, valid: Array = T
 
 def statistic(risks: Risks, tilt: Tilt) -> Array:
     """−2 log R at a solution."""
-    total = 2 * dot(risks.counts, jnp.log1p((tilt.scale - risks.scale) / risks.scale))
-    # Only rounding can be negative. Its derivatives stay, for the Hessian at the estimate.
-    return total - frozen(jnp.minimum(total, 0.0))
+    return not_negative(2 * dot(risks.counts, jnp.log1p((tilt.scale - risks.scale) / risks.scale)))
 
 
 def _residual(tilt: Tilt, inputs: tuple[Array, Risks]) -> Tilt:

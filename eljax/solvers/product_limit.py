@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array, namespace
+from eljax.solvers.linalg import cross, dot, whiten
 from eljax.solvers.recurrences import accumulate
 
 # The bits of 2⁻⁵¹¹. Times whose squares are floats lie within 2⁶² floats above it.
@@ -62,6 +63,11 @@ def greenwood_rows(risks: Risks, values: Array) -> Array:
     varies = atom & (survivors > 0)
     variance = jnp.where(varies, counts / jnp.where(varies, at_risk * survivors, 1.0), 0.0)
     return (beyond - values * (at_risk / scale)) * jnp.sqrt(variance)
+
+
+def square_root(rows: Array) -> Array:
+    """A square F with F Fᵀ = `rows @ rows.T`, and a column of zeros for each dependent row."""
+    return cross(rows, dot(whiten(rows)[0], rows))
 
 
 def sort_order(time: Array, event: Array) -> Array:

@@ -1,0 +1,191 @@
+"""Kaplan–Meier's likelihood under Σ wᵢ g(θ, Tᵢ) = 0 (Kim and Zhou, section 3.2)."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.compiled import compiled
+from eljax.base.pytree import Array, record, replace
+from eljax.base.status import Status, first_status, nan_unless_ok, worst
+from eljax.likelihoods.base import Solution
+from eljax.likelihoods.censored_sample import CensoredSample
+from eljax.likelihoods.equations import Equations
+from eljax.likelihoods.quantities import Linear
+from eljax.likelihoods.smooth import SmoothLikelihood
+from eljax.solvers.censored import Curvature, Tilt, attach_derivatives, solve_censored, statistic
+from eljax.solvers.expansion import Expansion
+from eljax.solvers.implicit import frozen
+from eljax.solvers.linalg import cross, dot, eliminate, whiten
+from eljax.solvers.local_model import length, model_at_estimate
+from eljax.solvers.product_limit import Risks, greenwood_rows
+from eljax.solvers.profile import minimise
+from eljax.solvers.roots import search_root, with_derivatives
+from eljax.solvers.settings import Settings
+
+
+class CensoredLikelihood(SmoothLikelihood):
+    """A subclass says what the equations are worth on each row."""
+
+    sample: CensoredSample
+    risks: Risks
+
+    def values(self, theta: Array) -> Array:
+        """The equations, with a finite column for each row."""
+        raise NotImplementedError
+
+    @property
+    def nobs(self) -> Array:
+        return self.sample.counts.sum()
+
+    def probabilities(self) -> Array:
+        return self.sample.in_input_order(self.risks.jumps)
+
+    def solve(self, values: Array) -> tuple[Array, Tilt, Array]:
+        """The statistic for Σ wᵢ valuesᵢ = 0, the dual's solution and a status."""
+        tilt, *_, status, _ = solve_censored(values, self.risks, self.settings)
+        tilt = attach_derivatives(values, self.risks, tilt, status == Status.CONVERGED)
+        found = jnp.where(status == Status.OUTSIDE_HULL, jnp.inf, statistic(self.risks, tilt))
+        return found, tilt, status
+
+    def at(self, theta: Array) -> tuple[Array, Array]:
+        return self.solve(self.values(theta))[::2]
+
+    def origin(self) -> tuple[Tilt, None]:
+        return Tilt.none(self.risks, len(self.values(self.solution.estimate))), None
+
+    def statistic(self, theta: Array, inner: Tilt) -> Array:
+        return statistic(self.risks, attach_derivatives(self.values(theta), self.risks, inner))
+
+    def expand(self, theta: Array, frame: Array, inner: Tilt, drift: Any, move: Array) -> Expansion:
+        return _expand(lambda u: self.values(theta + dot(frame, u)), frame.shape[1], self, inner)
+
+
+def _expand(
+    values_at: Callable[[Array], Array], size: int, likelihood: CensoredLikelihood, start: Tilt
+) -> Expansion:
+    """The gradient by the envelope theorem, and the Hessian as a Schur complement."""
+    risks, zero = likelihood.risks, jnp.zeros(size)
+    values = values_at(zero)
+    tilt, whitener, error, status, _ = solve_censored(values, risks, likelihood.settings, start)
+    masses = risks.masses(tilt.scale)
+    scores = jax.jacfwd(lambda u: dot(tilt.multiplier, values_at(u)))(zero).T
+    slopes = jax.jacfwd(lambda u: dot(whitener, dot(values_at(u), masses)))(zero)
+    bend = jax.hessian(lambda u: dot(dot(tilt.multiplier, values_at(u)), masses))(zero)
+    gram = Curvature.at(risks, tilt.scale).gram(jnp.vstack([dot(whitener, values), scores]))
+    count = len(values)
+    coupling = dot(eliminate(gram[:count, :count])[0], slopes - gram[:count, count:])
+    convex = 2 * cross(coupling.T, coupling.T)
+    found = (status != Status.OUTSIDE_HULL) & (error >= 0)
+    return Expansion(
+        value=jnp.where(found, statistic(risks, tilt), jnp.inf),
+        gradient=2 * dot(scores, masses),
+        hessian=convex + 2 * (bend - gram[count:, count:]),
+        convex_hessian=convex,
+        error=jnp.where(status == Status.CONVERGED, error**2, error),
+        inner=tilt,
+        drift=None,
+    )
+
+
+@record
+class CensoredEquations(CensoredLikelihood):
+    """A user's equations in the lifetime. `least` is None where they hold exactly.
+
+    `chances` are the rows' probabilities in the bootstrap's world, if not the counts. `shift`
+    is subtracted from the equations, times an extra last parameter, while they are fitted.
+    """
+
+    sample: CensoredSample
+    risks: Risks
+    equations: Equations
+    solution: Solution
+    settings: Settings
+    least: Array = None
+    chances: Array = None
+    shift: Array = None
+
+    def values(self, theta: Array) -> Array:
+        if self.shift is not None:
+            return replace(self, shift=None).values(theta[:-1]) - (theta[-1] * self.shift)[:, None]
+        return jax.vmap(self.equations, (None, 0), 1)(theta, self.sample.support(self.risks))
+
+    @property
+    def minimum(self) -> Array:
+        return 0.0 if self.least is None else self.least
+
+    @property
+    def overidentification_df(self) -> int:
+        return self.equations.size - self.solution.estimate.shape[-1]  # type: ignore[attr-defined]
+
+    def probabilities(self) -> Array:
+        return self.sample.in_input_order(self.risks.masses(self._fitted_scale()))
+
+    def world(self, rows: int | None) -> Self:
+        """Lifetimes from the fit that meets the equations, and censoring as it was seen."""
+        if self.least is None:
+            return replace(self, sample=self.sample.trimmed(rows))
+        chances = self.sample.counts * self.risks.scale / self._fitted_scale()
+        return replace(self, sample=self.sample.trimmed(rows), chances=chances[:rows])
+
+    def resample(self, key: Array) -> "CensoredEquations":
+        sample = self.sample.redrawn(key, self.chances)
+        return fit_censored(self.equations, sample, self.solution.estimate, self.settings, 0)
+
+    def _fitted_scale(self) -> Array:
+        if self.least is None:
+            return self.risks.scale
+        return self.solve(self.values(self.solution.estimate))[1].scale
+
+
+@compiled
+def fit_censored(
+    equations: Equations, sample: CensoredSample, start: Array, settings: Settings, status: Array
+) -> CensoredEquations:
+    """Fit equations in the lifetime. `status` is the input's own."""
+    fit = CensoredEquations(sample, sample.risks(), equations, None, settings)  # type: ignore[arg-type]
+    theta, local, found = search_root(_moments, start, fit, settings)
+    if len(local.total) == len(theta):
+        theta, least = with_derivatives(_moments, theta, local, found, fit)[0], None
+    else:
+        theta, least, found = _overidentified(fit, frozen(nan_unless_ok(found, theta)), found)
+    frame, _, regular = _sandwich(fit, theta)
+    singular = first_status(((found == Status.CONVERGED) & ~regular, Status.SINGULAR))
+    status = worst(found, singular, status)
+    solution = Solution(nan_unless_ok(status, theta), nan_unless_ok(status, frame), status)
+    return replace(fit, solution=solution, least=least)
+
+
+def _moments(theta: Array, fit: CensoredEquations) -> tuple[Array, Array]:
+    return fit.values(theta), fit.nobs * fit.risks.jumps
+
+
+def _sandwich(fit: CensoredEquations, theta: Array) -> tuple[Array, Array, Array]:
+    """A root of (Jᵀ V⁻¹ J)⁻¹ for Greenwood's V, V's whitener, and whether both have full rank."""
+    values, jumps = fit.values(theta), fit.risks.jumps
+    whitener, independent = whiten(greenwood_rows(fit.risks, values - dot(values, jumps)[:, None]))
+    slopes = jax.jacfwd(lambda x: dot(dot(whitener, fit.values(x)), jumps))(theta)
+    factor, identified = whiten(slopes.T)
+    return factor.T, whitener, independent.all() & identified.all()
+
+
+def _overidentified(fit: CensoredEquations, start: Array, status: Array) -> tuple[Array, ...]:
+    """The estimate and the least statistic, from a start that need not be inside the hull.
+
+    The equations less their mean at the start hold exactly, and the search takes the share of
+    that mean from 1 to 0.
+    """
+    frame, whitener, _ = _sandwich(frozen(fit), start)
+    total = frozen(dot(fit.values(start), fit.risks.jumps))
+    frame = jax.scipy.linalg.block_diag(frame, 1 / jnp.maximum(length(dot(whitener, total)), 1e-8))
+    share = Linear(jnp.eye(len(frame))[-1:], jnp.array([len(start)]), selects=True)
+    untilted = frozen(Tilt.none(fit.risks, len(total)))
+    model = model_at_estimate(share, jnp.append(start, 1.0), frame, 0.0, untilted, None)
+    found = minimise(replace(fit, shift=total), share, jnp.zeros(1), model, fit.settings)
+    status = first_status(
+        (status != Status.CONVERGED, status),
+        (found.status == Status.OUTSIDE_HULL, Status.NOT_ESTIMABLE),
+        otherwise=found.status,
+    )
+    return found.theta[:-1], nan_unless_ok(status, jnp.abs(found.value)), status

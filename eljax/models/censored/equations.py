@@ -1,0 +1,67 @@
+"""A user's estimating equations in a right-censored lifetime."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eljax.base.errors import CAUSES
+from eljax.base.pytree import is_traced, to_host
+from eljax.base.status import Status
+from eljax.inference.fit import Fit, make_fit
+from eljax.inference.layout import Layout
+from eljax.likelihoods.censored import fit_censored
+from eljax.models.censored.lifetimes import read_lifetimes
+from eljax.models.jumps import refuse_jumps, suspect_indicator
+from eljax.models.options import make_settings
+from eljax.models.user_equations import trace_equations
+
+_CAUSES = {
+    **CAUSES,
+    Status.INVALID_INPUT: "`g` or its derivative is not finite at `init`, for an event time or "
+    "for the largest time. Look for a logarithm, a root or a division that is undefined there",
+    Status.NOT_ESTIMABLE: "no distribution on the event times meets all the equations",
+}
+
+
+def fit(
+    g: Callable[..., Any],
+    time: Any,
+    event: Any,
+    init: Any,
+    *,
+    args: Any = (),
+    freq_weights: Any = None,
+    nan_policy: str = "raise",
+    max_steps: int | None = None,
+    tol: float | None = None,
+) -> Fit:
+    """The fit of E g(p, Y) = 0 for the lifetime Y. `g(p, t, *args)` and `init` are as in `el.fit`.
+
+    If the largest time is censored, the mass beyond it is put at that time, with a warning.
+
+    >>> time, event = [1, 4, 4, 5, 6, 7, 10, 12], [0, 1, 1, 1, 0, 1, 1, 1]
+    >>> fit = el.censored.fit(lambda p, t: p["rate"] * t - 1, time, event, {"rate": 1.0})
+    >>> fit.estimate.round(3)
+    array([0.135])
+    """
+    settings, layout = make_settings(max_steps, tol), Layout.of(init)
+    start = layout.flatten(init)
+    if not is_traced(start) and not np.isfinite(start).all():
+        raise ValueError(f"`init` must be finite, but it is {init!r}.")
+    equations = trace_equations(g, layout, np.float64(0), args)
+    if equations.size < len(start):
+        raise ValueError(
+            f"The {len(start)} parameters are not identified: `g` must return at least as many "
+            f"equations, and it returns {equations.size}."
+        )
+    lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
+    sample = lifetimes.sample
+    likelihood = fit_censored(equations, sample, start, settings, lifetimes.status)
+    if equations.may_jump:
+        atoms = to_host(likelihood.risks.atom)
+        likelihood = refuse_jumps(likelihood, equations, sample.time, atoms * sample.counts)
+    hint = suspect_indicator(equations)
+    causes = {status: cause + hint for status, cause in _CAUSES.items()}
+    notes = lifetimes.efron_notes()
+    return make_fit(likelihood, layout, rows=lifetimes.rows, notes=notes, causes=causes)

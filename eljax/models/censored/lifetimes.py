@@ -1,0 +1,115 @@
+"""Checking times and event codes, and the values at which a curve is read."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eljax.base.pytree import Array, is_traced, namespace
+from eljax.base.status import Status, first_status, worst
+from eljax.inference.layout import Layout
+from eljax.likelihoods.censored_sample import CensoredSample
+from eljax.models.containers import aligned, as_numbers
+from eljax.models.data import as_column, prepare
+
+_CODING = "`event` must be true (or 1) where the event was seen, and false (or 0) where censored"
+
+
+class Lifetimes(NamedTuple):
+    """A checked sample, the number of its rows that are not padding, and the input's status."""
+
+    sample: CensoredSample
+    rows: int
+    status: Array
+
+    @property
+    def open_end(self) -> float | None:
+        """The largest time, if it is known to be censored."""
+        if is_traced(self.sample) or not self.sample.ends_censored:
+            return None
+        return float(self.sample.follow_up)
+
+    def efron_notes(self) -> tuple[str, ...]:
+        """Warn if mass has to be moved to the largest time, and say so for the summary."""
+        end = self.open_end
+        if end is None:
+            traced = "Mass beyond a censored largest time is put at that time (Efron's convention)."
+            return (traced,) if is_traced(self.sample) else ()
+        note = (
+            f"The largest time, {end:g}, is censored. The mass beyond it is put at that time "
+            "(Efron's convention), so the parameter is in effect restricted to the follow-up."
+        )
+        advice = "Use `el.censored.restricted_mean` with a horizon of your own choice."
+        warnings.warn(f"{note} {advice}", stacklevel=3)
+        return (note,)
+
+
+def read_lifetimes(time: Any, event: Any, freq_weights: Any, nan_policy: str) -> Lifetimes:
+    """The sorted sample. Concrete data are padded, and traced data get a status."""
+    given = aligned({"time": time, "event": event, "freq_weights": freq_weights})
+    columns = {"time": as_column(given["time"], "time"), "event": _as_codes(given["event"])}
+    data = prepare(columns, freq_weights=given["freq_weights"], nan_policy=nan_policy)
+    time, codes = data.columns["time"], data.columns["event"]
+    event = codes == 1
+    coded, seen = (event | (codes == 0)).all(), event.any()
+    if not is_traced(codes):
+        if not coded:
+            raise ValueError(_miscoded(np.unique(codes)))
+        if not seen:
+            raise ValueError(
+                f"Every observation is censored, so nothing is estimable: there is no event. "
+                f"Check the coding: {_CODING}."
+            )
+    status = first_status((~coded, Status.INVALID_INPUT), (~seen, Status.NOT_ESTIMABLE))
+    sample = CensoredSample.sort(time, event, data.weights, data.rows, data.unit_weights)
+    return Lifetimes(sample, data.rows, worst(status, data.status))
+
+
+def _as_codes(event: Any) -> Array:
+    try:
+        return as_column(event, "event")
+    except TypeError:
+        labels = list(dict.fromkeys(np.asarray(event, dtype=object).ravel().tolist()))
+        raise TypeError(
+            f"{_CODING}, but it holds labels such as {labels[:3]}, which are ambiguous. "
+            "Compare it with the label for the event, as in `status == 'died'`."
+        ) from None
+
+
+def _miscoded(codes: np.ndarray) -> str:
+    listed = ", ".join(f"{code:g}" for code in codes[:5]) + ", …" * (len(codes) > 5)
+    if set(codes) <= {1, 2}:
+        remedy = "If that is R's coding, with 2 for an event, pass `status == 2`."
+    elif (codes != codes.round()).any() or len(codes) > 9:
+        remedy = "The order of the arguments is `time, event`."
+    else:
+        remedy = (
+            "Competing risks are not supported. `status != 0` gives the time to any event, and "
+            "`status == k` treats the other causes as censoring."
+        )
+    return f"{_CODING}, but it holds {listed}. {remedy}"
+
+
+def read_values(
+    values: Any, keyword: str, stem: str, allowed: Callable[[Array], Array], rule: str
+) -> tuple[Array, Layout, Array]:
+    """One or several numbers as a vector, a parameter named for each, and their status."""
+    array = as_numbers(values, keyword)
+    if array.ndim > 1 or array.size == 0:
+        raise ValueError(
+            f"`{keyword}` must be a number or a list of numbers, but it has shape {array.shape}."
+        )
+    vector = array.reshape(-1)
+    valid = allowed(vector)
+    if is_traced(vector):
+        labels = [str(j) for j in range(len(vector))]
+    else:
+        labels = [np.format_float_positional(x, 12, fractional=False, trim="-") for x in vector]
+        if not valid.all():
+            raise ValueError(f"`{keyword}` must be {rule}, but it holds {vector[~valid][0]:g}.")
+        if len(set(labels)) < len(labels):
+            raise ValueError(f"`{keyword}` holds a value twice. Give each one once.")
+    names = [f"{stem}[{label}]" for label in labels] if array.ndim else [stem]
+    status = first_status((~namespace(valid).all(valid), Status.INVALID_INPUT))
+    return vector, Layout.array(array.shape, names), status

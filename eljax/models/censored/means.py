@@ -1,0 +1,126 @@
+"""Means of a function of a right-censored lifetime."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eljax.base.pytree import Array, namespace, record
+from eljax.base.status import Status, worst
+from eljax.inference.fit import Fit, make_fit
+from eljax.inference.layout import Layout
+from eljax.likelihoods.censored_means import Surviving, Truncated, fit_censored_means
+from eljax.models.censored.lifetimes import read_lifetimes, read_values
+from eljax.models.options import make_settings
+from eljax.models.user_equations import UserEquations, trace_equations
+
+_NO_PARAMETERS = Layout.vector(())
+
+
+@record
+class _Transformed:
+    """The user's g(t), or without one t itself."""
+
+    equations: UserEquations | None
+
+    def __call__(self, time: Array) -> Array:
+        return time[None] if self.equations is None else self.equations(np.zeros(0), time)
+
+
+def mean(
+    time: Any,
+    event: Any,
+    g: Callable[..., Any] | None = None,
+    *,
+    args: Any = (),
+    freq_weights: Any = None,
+    nan_policy: str = "raise",
+    max_steps: int | None = None,
+    tol: float | None = None,
+) -> Fit:
+    """E g(Y) for the lifetime Y, with a parameter for each value of `g(t, *args)`.
+
+    `event` is true where the event was seen, and false where `time` is a censoring. If the
+    largest time is censored, the mass beyond it is put at that time, with a warning. The fit
+    offers the methods "synthetic" and "weighted".
+
+    >>> time, event = [1, 4, 4, 5, 6, 7, 10, 12], [0, 1, 1, 1, 0, 1, 1, 1]
+    >>> el.censored.mean(time, event).estimate.round(3)
+    array([7.381])
+    """
+    settings = make_settings(max_steps, tol)
+    equations = None
+    if g is not None:
+        if not callable(g):
+            raise TypeError(f"`g` must be a function `g(t)`, not {type(g).__name__}.")
+        equations = trace_equations(
+            lambda _, t, *extra: g(t, *extra), _NO_PARAMETERS, np.float64(0), args
+        )
+    size = 1 if equations is None else equations.size
+    layout = Layout.vector(["mean"] if size == 1 else [f"mean[{j}]" for j in range(size)])
+    lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
+    sample, rows, status = lifetimes
+    likelihood = fit_censored_means(_Transformed(equations), sample, settings, status)
+    not_finite = "`g` is not finite at an event time or at the largest time. Look for log(0)"
+    causes = {Status.INVALID_INPUT: not_finite}
+    return make_fit(likelihood, layout, rows=rows, notes=lifetimes.efron_notes(), causes=causes)
+
+
+def restricted_mean(
+    time: Any,
+    event: Any,
+    horizon: Any,
+    *,
+    freq_weights: Any = None,
+    nan_policy: str = "raise",
+    max_steps: int | None = None,
+    tol: float | None = None,
+) -> Fit:
+    """E min(Y, horizon), the area under the survival curve up to each horizon given.
+
+    >>> time, event = [1, 4, 4, 5, 6, 7, 10, 12], [0, 1, 1, 1, 0, 1, 1, 1]
+    >>> el.censored.restricted_mean(time, event, 8).estimate.round(3)
+    array([6.238])
+    """
+    limits = read_values(horizon, "horizon", "restricted_mean", _is_finite, "finite")
+    lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
+    return _within_follow_up(Truncated, "horizon", limits, lifetimes, make_settings(max_steps, tol))
+
+
+def survival(
+    time: Any,
+    event: Any,
+    at: Any,
+    *,
+    freq_weights: Any = None,
+    nan_policy: str = "raise",
+    max_steps: int | None = None,
+    tol: float | None = None,
+) -> Fit:
+    """P(Y > t) for each t in `at`. `confint(simultaneous=True)` gives a band for the curve.
+
+    >>> time, event = [1, 4, 4, 5, 6, 7, 10, 12], [0, 1, 1, 1, 0, 1, 1, 1]
+    >>> el.censored.survival(time, event, 4).estimate.round(3)
+    array([0.714])
+    """
+    limits = read_values(at, "at", "survival", _is_finite, "finite")
+    lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
+    return _within_follow_up(Surviving, "at", limits, lifetimes, make_settings(max_steps, tol))
+
+
+def _is_finite(values: Array) -> Array:
+    return namespace(values).isfinite(values)
+
+
+def _within_follow_up(kind: Any, keyword: str, limits: Any, lifetimes: Any, settings: Any) -> Fit:
+    values, layout, status = limits
+    likelihood = fit_censored_means(
+        kind(values), lifetimes.sample, settings, worst(status, lifetimes.status)
+    )
+    end, causes = lifetimes.open_end, {}
+    if end is not None:
+        causes[Status.NOT_ESTIMABLE] = (
+            f"`{keyword}` lies beyond the follow-up, which ends with a censoring at {end:.15g}. "
+            f"Nothing is estimable after that: choose `{keyword}` no larger"
+        )
+    return make_fit(likelihood, layout, rows=lifetimes.rows, causes=causes)

@@ -1,0 +1,47 @@
+"""Quantiles of a right-censored lifetime."""
+
+from typing import Any
+
+import numpy as np
+
+from eljax.base.pytree import is_traced
+from eljax.base.status import Status, first_status, worst
+from eljax.inference.fit import Fit, make_fit
+from eljax.likelihoods.censored_quantiles import fit_censored_quantiles
+from eljax.models.censored.lifetimes import read_lifetimes, read_values
+from eljax.models.options import make_settings
+
+
+def quantile(
+    time: Any,
+    event: Any,
+    q: Any,
+    *,
+    freq_weights: Any = None,
+    nan_policy: str = "raise",
+    max_steps: int | None = None,
+    tol: float | None = None,
+) -> Fit:
+    """The quantile of the lifetime for each probability in `q`. The median is `q=0.5`.
+
+    An interval ends at event times, or at `inf` where the follow-up is too short to bound it.
+
+    >>> time, event = [1, 4, 4, 5, 6, 7, 10, 12], [0, 1, 1, 1, 0, 1, 1, 1]
+    >>> el.censored.quantile(time, event, 0.5).estimate
+    array([7.])
+    """
+    settings = make_settings(max_steps, tol)
+    rule = "strictly between 0 and 1"
+    q, layout, status = read_values(q, "q", "quantile", lambda q: (q > 0) & (q < 1), rule)
+    repeated = first_status(((q == q[:, None]).sum() > len(q), Status.INVALID_INPUT))
+    sample, rows, own = read_lifetimes(time, event, freq_weights, nan_policy)
+    likelihood = fit_censored_quantiles(sample, q, settings, worst(status, repeated, own))
+    causes = {}
+    if not is_traced(likelihood) and np.asarray(likelihood.solution.status):
+        reached = 1 - np.asarray(likelihood.survival)[-1]
+        causes[Status.NOT_ESTIMABLE] = (
+            f"the {q.max():g} quantile lies beyond the follow-up, so it is not estimable: the "
+            f"Kaplan–Meier curve ends at a survival of {1 - reached:.4g}. Ask for a `q` of at "
+            f"most {np.floor(reached * 1e4) / 1e4:g}, or use `el.censored.restricted_mean`"
+        )
+    return make_fit(likelihood, layout, rows=rows, causes=causes)

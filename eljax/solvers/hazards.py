@@ -1,0 +1,73 @@
+"""Kaplan–Meier's likelihood under constraints on the survival function alone.
+
+In the log-hazards these separate. Between two constrained times, every hazard d / r becomes
+d / (r + μ) for one number μ (Thomas and Grunkemeier, 1975), so no sweep is needed.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array
+from eljax.base.status import Status, first_status
+from eljax.solvers.recurrences import accumulate
+from eljax.solvers.settings import Settings
+
+
+class Stretches(NamedTuple):
+    """The statistic, each stretch's μ, and the hazard at each time."""
+
+    statistic: Array
+    shifts: Array
+    hazards: Array
+    status: Array
+
+
+def survival_curve(hazards: Array) -> Array:
+    """Survival before the first time, which is 1, and then after each."""
+    factors = jnp.append(1.0, 1 - hazards)
+    return accumulate(1.0 * (jnp.arange(len(factors)) == 0), factors)
+
+
+def shift_hazards(
+    events: Array, at_risk: Array, members: Array, targets: Array, settings: Settings
+) -> Stretches:
+    """The best hazards under which stretch j is survived with probability `targets[j]`.
+
+    `members` is p × m and marks each stretch's times. A stretch without any is left alone.
+    """
+    survivors, used = at_risk - events, members.any(axis=1)
+    fewest = jnp.where(members, survivors, jnp.inf).min(axis=1)
+    fewest = jnp.where(used, fewest, 1.0)
+    possible = jnp.all(fewest > 0)
+    # The unknown is x = μ + the fewest survivors, which keeps its digits as it nears 0.
+    gaps = jnp.where(members, survivors - fewest[:, None], 1.0)
+    deaths = jnp.where(members, events, 0.0)
+    wanted = jnp.where(used, targets / (1 - targets), 1.0)
+
+    def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        # The odds of survival are concave in x, and linear without censoring, so Newton's
+        # method rises to the root from below. One death alone would need x = `wanted`.
+        x, _, count = state
+        left = gaps + x[:, None]
+        against = jnp.expm1(jnp.log1p(deaths / left).sum(axis=1))
+        slope = (deaths / (left * (left + deaths))).sum(axis=1)
+        step = jnp.where(used, (wanted * against - 1) * against / ((1 + against) * slope), 0.0)
+        error = jnp.max(step**2 * (slope + x**-2))
+        return jnp.maximum(x + step, jnp.where(used, wanted, x)), error, count + 1
+
+    def unfinished(state: tuple[Array, Array, Array]) -> Array:
+        return (state[1] > settings.tol**2) & (state[2] < settings.max_steps) & possible
+
+    x, error, _ = jax.lax.while_loop(unfinished, advance, (fewest, jnp.inf, 0))
+    shifts = x - fewest
+    moved = members.any(axis=0)
+    shift = jnp.where(members, shifts[:, None], 0.0).sum(axis=0)
+    terms = at_risk * jnp.log1p(shift / at_risk) - survivors * jnp.log1p(shift / survivors)
+    status = first_status(
+        (~possible, Status.OUTSIDE_HULL), (~(error <= settings.tol**2), Status.NOT_CONVERGED)
+    )
+    statistic = jnp.where(possible, 2 * jnp.where(moved, terms, 0.0).sum(), jnp.inf)
+    hazards = jnp.where(events > 0, events / (at_risk + shift), 0.0)
+    return Stretches(statistic, shifts, hazards, status)
