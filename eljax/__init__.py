@@ -20,6 +20,7 @@ from eljax.models import censored
 from eljax.models.custom import fit, log_ratio
 from eljax.models.drm import DensityRatioFit, drm
 from eljax.models.quantile import quantile
+from eljax.models.join import join
 from eljax.models.means import correlation, mean, means, variance
 from eljax.models.regression import glm, iv, lm
 
@@ -45,6 +46,7 @@ __all__ = [
     "fit",
     "glm",
     "iv",
+    "join",
     "lm",
     "log_ratio",
     "mean",

@@ -1,0 +1,195 @@
+"""The ready-made models: against closed forms, on awkward designs, and in simulations."""
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import eljax as el
+from eljax.equations import LINKS
+
+RNG = np.random.default_rng(1)
+A, B, E = RNG.normal(size=(3, 80))
+FRAME = pd.DataFrame({"a": A, "b": B, "y": 1 + A - B + E, "cured": RNG.logistic(size=80) < A})
+X = np.column_stack([np.ones(80), A, B])
+
+MEANS = {
+    "identity": lambda eta: eta,
+    "log": mpmath.exp,
+    "inverse": lambda eta: 1 / eta,
+    "sqrt": lambda eta: eta**2,
+    "logit": lambda eta: 1 / (1 + mpmath.exp(-eta)),
+    "probit": mpmath.ncdf,
+    "cloglog": lambda eta: -mpmath.expm1(-mpmath.exp(eta)),
+    "cauchit": lambda eta: 0.5 + mpmath.atan(eta) / mpmath.pi,
+}
+LOG_LIKELIHOODS = {
+    "gaussian": lambda mean, y: -((y - mean) ** 2) / 2,
+    "binomial": lambda mean, y: y * mpmath.log(mean) + (1 - y) * mpmath.log(1 - mean),
+    "poisson": lambda mean, y: y * mpmath.log(mean) - mean,
+    "gamma": lambda mean, y: -y / mean - mpmath.log(mean),
+}
+TAILS = {"probit": [-45, -21, -19, 0, 19, 45], "cloglog": [-80, 0, 6], "logit": [-800, 800]}
+
+
+@pytest.mark.parametrize(("family", "link"), [(f, k) for f in LINKS for k in LINKS[f]])
+def test_scores_and_their_slopes_are_the_likelihoods(family, link):
+    etas = np.array([-0.4 if link == "log" else 0.4, *TAILS.get(link, [])])
+
+    def score(eta):
+        return el.equations.glm(eta[None], np.ones(1), 0.3, family, link)[0]
+
+    def log_likelihood(eta):
+        return LOG_LIKELIHOODS[family](MEANS[link](eta), 0.3)
+
+    found = jax.jit(jax.vmap(jax.value_and_grad(score)))(etas)
+    with mpmath.workdps(500):
+        expected = [[float(mpmath.diff(log_likelihood, x, k)) for x in etas] for k in (1, 2)]
+    assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
+
+
+def sandwich(x, scores):
+    bread = np.linalg.inv(x.T @ x)
+    return bread @ scores.T @ scores @ bread
+
+
+def test_lm_by_formula_arrays_and_under_vmap():
+    y, shift = FRAME["y"].to_numpy(), 2.0  # noqa: F841
+    beta = np.linalg.lstsq(X, y)[0]
+    fit = el.lm("y ~ I(a + shift - 2) + np.positive(b)", FRAME)
+    assert_allclose(fit.estimate, beta)
+    assert_allclose(fit.cov, sandwich(X, X * (y - X @ beta)[:, None]))
+    shuffled = el.lm(FRAME["y"].sample(frac=1, random_state=0), FRAME[["a", "b"]].assign(one=1))
+    assert shuffled.names == ("a", "b", "one")
+    assert_allclose(shuffled.estimate, beta[[1, 2, 0]])
+    fits = jax.jit(jax.vmap(lambda x: el.lm(y, x)))(np.stack([X, X[:, [0, 1, 1]], X * np.nan]))
+    assert fits.status.tolist() == [0, el.Status.SINGULAR, el.Status.INVALID_INPUT]
+    assert_allclose(fits.estimate, [beta, beta * np.nan, beta * np.nan])
+
+
+def test_units_and_origins():
+    moved = FRAME.assign(a=A * 1e-9, b=B * 10 + 1e8, y=FRAME["y"] * 1e6)
+    for model, formula in [(el.lm, "y ~ a + b"), (logit, "cured ~ a + b")]:
+        plain, fit = model(formula, FRAME), model(formula, moved)
+        assert_allclose((fit.estimate / fit.se)[1:], (plain.estimate / plain.se)[1:], rtol=1e-5)
+
+
+def logit(formula, data):
+    return el.glm(formula, data, "binomial")
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "words"),
+    [
+        (el.lm, "y ~ a + I(2 * a + 1)", r"`I\(2 \* a \+ 1\)` is a linear .* `Intercept`, `a`"),
+        (el.lm, "y ~ a + I(0 * a)", "zero in every row"),
+        (el.lm, "y ~ a + I(a == a.max())", r"a.max\(\)\)` rests on rows"),
+        (el.lm, "I(0.1 + a / 3) ~ a + b", "exact function"),
+        (el.lm, "I(0 * a + 0.1) ~ a + b", "constant"),
+        (logit, "I(a > 0.2) ~ a + b", "Separation: `a` can"),
+        (logit, "I(a > b) ~ a + b", "Separation: `a`, `b` can"),
+        (logit, "I(cured | (b > 1)) ~ a + I(b > 1)", r"Separation: `I\(b > 1\)` can"),
+        (logit, "I(cured | (b > 1)) ~ a + I(b < 1)", r"Separation: `I\(b < 1\)` can"),
+        (logit, "I(cured + 1) ~ a + b", "between 0 and 1.*holds 2"),
+        (el.iv, "y ~ [a + b ~ cured]", "not identified"),
+        (el.iv, "y ~ a + [a ~ b]", "both endogenous and exogenous"),
+        (el.iv, "y ~ a + b", "bracket"),
+    ],
+)
+def test_designs_that_have_no_answer(model, formula, words):
+    with pytest.raises(ValueError, match=words):
+        model(formula, FRAME)
+
+
+def test_separation_and_bad_responses_under_a_trace():
+    x = np.column_stack([np.ones(80), A, B < 1])
+    cured = FRAME["cured"].to_numpy()
+    responses = 1.0 * np.stack([cured, A > 0, cured | (B > 1), 2 * cured])
+    fits = jax.jit(jax.vmap(lambda y: el.glm(y, x, "binomial")))(responses)
+    assert fits.ok.tolist() == [True, False, False, False]
+    assert fits.status[3] == el.Status.INVALID_INPUT
+    assert_allclose(fits.estimate[0], el.glm(cured, x, "binomial").estimate)
+
+
+def test_poisson_rates_with_an_offset_by_name():
+    data = {"n": np.arange(80) % 7 * 1000, "g": A > 0, "log_time": B + 20}
+    fit = el.glm("n ~ g", data, "poisson", offset="log_time")
+    rates = [data["n"][rows].sum() / np.exp(B + 20)[rows].sum() for rows in (A <= 0, A > 0)]
+    assert_allclose(np.exp(np.cumsum(fit.estimate)), rates)
+    with pytest.raises(ValueError, match="Separation: `g`"):
+        el.glm("I(n * g) ~ g", data, "poisson", offset="log_time")
+
+
+def test_iv_puts_the_exogenous_first():
+    data = FRAME.assign(x=B + E)
+    fit = el.iv("y ~ [x ~ b] + a", data)
+    x = np.column_stack([np.ones(80), A, B + E])
+    assert fit.names == ("Intercept", "a", "x")
+    assert_allclose(fit.estimate, np.linalg.solve(X.T @ x, X.T @ FRAME["y"]))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: el.mean(FRAME.assign(flat=0.1)), "`flat` is constant"),
+        (lambda: el.mean(FRAME.assign(b=np.nan)), "`b` has missing"),
+        (lambda: el.means({"u": A, "v": [2.0, 2.0]}), "'v'.* is constant"),
+        (lambda: el.means({"u": A, "v": [2.0]}), "at least 2.*'v'"),
+        (lambda: el.variance(A > 0), "two values"),
+        (lambda: el.correlation(A, 3 - A), "`y` is a linear combination of `x`"),
+        (lambda: el.mean(A, weights=A), "Unknown keyword `weights`.*freq_weights"),
+        (lambda: el.mean(A, cluster=["all"] * 80), "Too few clusters"),
+        (lambda: el.join({"u": A}), "takes fits"),
+    ],
+)
+def test_samples_that_have_no_answer(call, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        call()
+
+
+def test_groups_share_one_compiled_fit(compilations):
+    el.means([A, B])
+    compilations.clear()
+    fit = el.means(np.append(A, B), by=np.repeat([2020, 2018, 2019], [20, 40, 100]))
+    assert fit.names == ("mean[2018]", "mean[2019]", "mean[2020]")
+    assert_allclose(fit.params[2020], A[:20].mean())
+    assert not compilations
+
+
+def test_clustered_covariance():
+    y, labels = FRAME["y"].to_numpy(), np.arange(80) % 16
+    fit = el.lm("y ~ a + b", FRAME.assign(id=[f"s{i}" for i in labels]), cluster="id")
+    scores = X * (y - X @ fit.estimate)[:, None]
+    assert_allclose(fit.cov, sandwich(X, np.eye(16)[labels].T @ scores))
+
+
+def test_paired_groups_as_clusters():
+    fit = el.means(np.append(A, A + B), by=["u"] * 80 + ["v"] * 80, cluster=np.arange(160) % 80)
+    assert_allclose(fit.cov, np.cov(A, A + B, ddof=0) / 80)
+
+
+def assert_covers(analysis, sampler):
+    """95% of 2,000 tests accept, within three standard errors and the error at this n."""
+    tests = el.simulate(analysis, sampler, 2000, seed=0)
+    assert 0.93 < np.mean(tests.pvalue > 0.05) < 0.965
+
+
+def test_coverage_with_clusters():
+    labels = np.repeat(np.arange(100), np.arange(100) % 5 + 1)
+
+    def sampler(key):
+        shared, own = jax.random.normal(key, (2, len(labels)))
+        return shared[labels] + own
+
+    assert_covers(lambda x: el.mean(x, cluster=labels).test([0.0]), sampler)
+
+
+def test_coverage_of_joined_fits():
+    def analysis(z):
+        fit = el.join({"u": el.mean(jnp.abs(z[:150])), "v": el.mean(3 * z[150:])})
+        return fit.test(f"u - v = {np.sqrt(2 / np.pi)}")
+
+    assert_covers(analysis, lambda key: jax.random.normal(key, (250,)))
