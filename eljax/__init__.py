@@ -15,14 +15,14 @@ from eljax.inference.regions import Region
 from eljax.inference.summary import Summary
 from eljax.inference.tests import Test
 from eljax.likelihoods.plugin import Plugin
-from eljax.solvers.dual import Dual, solve_dual
 from eljax.models import censored
 from eljax.models.custom import fit, log_ratio
 from eljax.models.drm import DensityRatioFit, drm
-from eljax.models.quantile import quantile
 from eljax.models.join import join
 from eljax.models.means import correlation, mean, means, variance
+from eljax.models.quantile import quantile
 from eljax.models.regression import glm, iv, lm
+from eljax.solvers.dual import Dual, solve_dual
 
 jax.config.update("jax_enable_x64", True)
 

@@ -115,16 +115,17 @@ class Procedure(NamedTuple):
         if isinstance(calibration, Empirical):
             return calibration.reference
         if calibration == "f":
-            nobs = to_host(questions.count(likelihood)) * 1.0
+            nobs = to_host(questions.count_units(likelihood)) * 1.0
             if not is_traced(nobs) and nobs <= df:
-                raise ValueError(f"The F calibration needs more than {df} observations.")
+                raise ValueError(f"The F calibration needs more than {df} independent units.")
             return ScaledF(nobs, df)
         if calibration == "bartlett":
             if quantity is None:
                 raise ValueError("The Bartlett calibration is for hypotheses on `el.mean` only.")
             factor = questions.bartlett_factor(likelihood, quantity, method=method)
             return ChiSquare(to_host(factor), df)
-        if calibration is None and weights is None and method not in ("profile", "wald"):
+        has_wilks = method == "wald" or (method == "profile" and likelihood.spread is None)
+        if calibration is None and weights is None and not has_wilks:
             weights = to_host(questions.limit_weights(likelihood, quantity, method=method))
         if calibration is None and weights is not None:
             return WeightedChiSquare(weights)

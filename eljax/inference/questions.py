@@ -38,7 +38,10 @@ def variant(likelihood: Likelihood, quantity: Quantity, method: Any) -> Likeliho
     """The likelihood whose statistic is the method's."""
     if method == "profile":
         return likelihood
-    return Wald(likelihood.solution) if method == "wald" else likelihood.variant(method, quantity)
+    if method != "wald":
+        return likelihood.variant(method, quantity)
+    solution, spread = likelihood.solution, likelihood.spread
+    return Wald(solution if spread is None else solution._replace(frame=spread))
 
 
 def _with_status(answer: Any, likelihood: Likelihood, chosen: Likelihood) -> Any:
@@ -120,6 +123,12 @@ def influence(likelihood: Likelihood, quantity: Quantity, method: Any) -> tuple[
 def count(likelihood: Likelihood) -> Array:
     """The number of observations."""
     return likelihood.nobs
+
+
+@compiled
+def count_units(likelihood: Likelihood) -> Array:
+    """The number of independent observations or clusters."""
+    return likelihood.independent_units
 
 
 @compiled

@@ -51,6 +51,11 @@ class StepLikelihood(Likelihood):
         """An integer for each parameter: equal where they are quantiles of one distribution."""
         return jnp.zeros(len(self.levels), dtype=int)
 
+    @property
+    def horizons(self) -> Array:
+        """For each parameter, the value past which any mass beyond its grid may lie anywhere."""
+        return jnp.full(len(self.levels), jnp.inf)
+
     def fitted_state(self) -> Any:
         """The state with nothing constrained."""
         raise NotImplementedError

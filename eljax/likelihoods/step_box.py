@@ -76,6 +76,15 @@ def box_on(likelihood: "StepLikelihood", involved: Array, lower: Array, upper: A
     return jnp.where(chosen, lower, 0).max(1), jnp.where(chosen, upper, length + 1).min(1)
 
 
+def box_between(likelihood: "StepLikelihood", involved: Array, low: Array, high: Array) -> Any:
+    """The cuts of the box that holds the quantiles `involved` between these values."""
+    rows = likelihood.grid[involved]
+    upper = count_below(rows, high, inclusive=True) + (high > likelihood.horizons[involved])
+    # Past the horizon, cuts cannot tell that values are out of order.
+    crossed = jnp.any(_precedes(likelihood)[involved][:, involved] & (low[:, None] > high))
+    return box_on(likelihood, involved, count_below(rows, low), jnp.where(crossed, 0, upper))
+
+
 def solve_box(
     likelihood: "StepLikelihood", lower: Array, upper: Array, start: Boxed, ceiling: Array
 ) -> Boxed:
@@ -136,9 +145,7 @@ def solve_box(
 def fix_values(likelihood: "StepLikelihood", involved: Array, values: Array) -> Constrained:
     """The statistic where the quantiles `involved` have these values."""
     likelihood, values = frozen((likelihood, values))
-    rows = likelihood.grid[involved]
-    lower, upper = count_below(rows, values), count_below(rows, values, inclusive=True)
-    box = box_on(likelihood, involved, lower, upper)
+    box = box_between(likelihood, involved, values, values)
     found = solve_box(likelihood, *box, unconstrained(likelihood), jnp.inf)
     theta = quantile_range(likelihood, found.state)[0].at[involved].set(values)
     return Constrained(found.statistic, theta, found.status)

@@ -16,8 +16,8 @@ from eljax.likelihoods.base import Constrained, Ends
 from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.likelihoods.step_box import (
     Boxed,
+    box_between,
     box_on,
-    count_below,
     fix_values,
     grid_sizes,
     points,
@@ -51,14 +51,12 @@ def constrain_equal(likelihood: "StepLikelihood", quantity: Quantity, value: Arr
     """k quantiles are equal. The least statistic lies at a point of one of their grids."""
     likelihood, quantity, value = frozen((likelihood, quantity, value))
     involved, estimate = quantity.involved, likelihood.solution.estimate
-    rows = likelihood.grid[involved]
-    candidates = jnp.sort(rows.ravel())
+    candidates = jnp.append(jnp.sort(likelihood.grid[involved].ravel()), jnp.inf)
     count = grid_sizes(candidates)
 
     def box(first: Array, last: Array) -> tuple[Array, Array]:
-        low, high = (jnp.full(len(rows), candidates[rank]) for rank in (first, last))
-        lower, upper = count_below(rows, low), count_below(rows, high, inclusive=True)
-        return box_on(likelihood, involved, lower, upper)
+        low, high = (jnp.full(len(involved), candidates[rank]) for rank in (first, last))
+        return box_between(likelihood, involved, low, high)
 
     # The constraints must vanish along the diagonal, and pin down everything across it.
     common = candidates[(jnp.arange(1, 16) * count) // 16]
@@ -70,7 +68,7 @@ def constrain_equal(likelihood: "StepLikelihood", quantity: Quantity, value: Arr
     unit = jacobian / jnp.abs(jacobian).max(1, keepdims=True)
     is_equality = vanishes & (jnp.abs(jnp.linalg.det(unit[:, 1:])) > 1e-10)
 
-    chain = jnp.zeros(len(candidates), dtype=int).at[0].set(count * is_equality)
+    chain = jnp.zeros(len(candidates), dtype=int).at[0].set((count + 1) * is_equality)
     rank, found = _least(likelihood, box, chain, candidates)
     theta = quantile_range(likelihood, found.state)[0].at[involved].set(candidates[rank])
     status = first_status((~is_equality, Status.INVALID_INPUT), otherwise=found.status)
@@ -128,8 +126,8 @@ def constrain_monotone(
 
 def interval_monotone(likelihood: "StepLikelihood", quantity: Quantity, critical: Array) -> Ends:
     """The least and the greatest h(ξ₀, ξ₁) over the accepted set. Both lie at its corners."""
-    likelihood, quantity, critical = frozen((likelihood, quantity, critical))
     function = Monotone.of(likelihood, quantity)
+    likelihood, critical = frozen((likelihood, critical))
 
     def end(direction: Array) -> tuple[Array, Array]:
         signs = direction * function.signs

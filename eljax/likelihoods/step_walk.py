@@ -67,8 +67,8 @@ def one_sided_cuts(position: Array, sign: Array, size: Array) -> tuple[Array, Ar
 
 def interval(likelihood: "StepLikelihood", index: Array, critical: Array) -> Ends:
     """The first and the last accepted point of one parameter's grid."""
-    likelihood, critical = frozen((likelihood, critical))
     involved, row = index[None], likelihood.grid[index]
+    likelihood, critical = frozen((likelihood, critical))
     size = grid_sizes(row)
 
     def end(sign: Array) -> tuple[Array, Array]:
@@ -124,8 +124,8 @@ def staircase(likelihood: "StepLikelihood", pair: Array, signs: Array, critical:
 
 def outline(likelihood: "StepLikelihood", pair: Array, critical: Array) -> Outline:
     """The accepted set of two quantiles. Its boundary repeats points, to have a fixed length."""
-    likelihood, critical = frozen((likelihood, critical))
     rows = likelihood.grid[pair]
+    likelihood, critical = frozen((likelihood, critical))
     sizes = grid_sizes(rows)
     ranks = jnp.arange(rows.shape[1] + 1)
 

@@ -1,0 +1,177 @@
+"""Quantiles under the density ratio model."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+
+from eljax.base.compiled import compiled
+from eljax.base.pytree import Array, record, replace, select, static
+from eljax.base.status import Status, first_status, worst
+from eljax.likelihoods.base import Likelihood, Solution
+from eljax.likelihoods.drm import Tilts, fitted_masses, maximise_dual, pool_of
+from eljax.likelihoods.quantities import Quantity
+from eljax.likelihoods.step import Pinned, StepLikelihood
+from eljax.likelihoods.tallies import (
+    covariance_root,
+    draw_within,
+    kernel_densities,
+    occupied,
+    quantiles_of,
+    separate_quantiles,
+)
+from eljax.likelihoods.wald import Wald
+from eljax.solvers.linalg import solve
+from eljax.solvers.saddle import Constraints, Pool, expand, find_saddle, mixture
+from eljax.solvers.settings import Settings
+
+
+class Masses(NamedTuple):
+    """A saddle point, the K × m masses that it gives, and the cuts that it pins, or −1."""
+
+    point: Array
+    masses: Array
+    cuts: Array
+
+
+@record
+class TiltedQuantiles(StepLikelihood):
+    """The pooled sample's distinct `values`, with each sample's `counts` on them.
+
+    `height` is D at the fit. `baseline` has the baseline's masses on the rows of the input, and
+    `chances` each population's on the values in the bootstrap's world.
+    """
+
+    values: Array
+    counts: Array
+    pool: Pool
+    owners: Array
+    q: Array
+    fitted: Masses
+    height: Array
+    baseline: Array
+    solution: Solution
+    settings: Settings
+    capacity: int | None = static()
+    chances: Array = None
+
+    @property
+    def grid(self) -> Array:
+        return jnp.broadcast_to(self.values, (len(self.q), len(self.values)))
+
+    @property
+    def levels(self) -> Array:
+        return self.q
+
+    @property
+    def populations(self) -> Array:
+        return self.owners
+
+    @property
+    def nobs(self) -> Array:
+        return self.counts.sum()
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        return ("nonparametric",)
+
+    def probabilities(self) -> Array:
+        return self.baseline
+
+    def variant(self, method: Any, quantity: Quantity) -> Likelihood:
+        estimate, frame = separate_quantiles(self.values, self.counts, self.owners, self.q)
+        return Wald(Solution(estimate, frame, self.solution.status))
+
+    def fitted_state(self) -> Masses:
+        return self.fitted
+
+    def constraints(self, cuts: Array, pinned: Array) -> Constraints:
+        """F(cuts) = τ, for those that are `pinned`."""
+        below = jnp.arange(len(self.values)) < cuts[:, None]
+        return Constraints(self.owners, pinned[:, None] * (below - self.q[:, None]), pinned)
+
+    def pin(self, cuts: Array, pinned: Array, start: Masses, ceiling: Array) -> Pinned:
+        constraints, size = self.constraints(cuts, pinned), len(start.point) - len(cuts)
+        impossible = jnp.any(pinned & (cuts >= (self.values < jnp.inf).sum()))
+        needed = pinned.any() & ~impossible & (self.solution.status == Status.CONVERGED)
+        guess = start.point * jnp.append(jnp.ones(size), pinned)
+        # Short of the saddle point, D can overstate the statistic, but by less than twice.
+        floor = self.height - (ceiling + 5)
+        found = find_saddle(
+            self.pool, constraints, self.fitted.point, guess, self.settings, floor, needed
+        )
+        statistic = jnp.where(found.value < floor, 1, 2) * (self.height - found.value)
+        masses = mixture(self.pool, constraints, found.point)[0] * self.pool.weights
+        masses /= masses.sum(1, keepdims=True)
+        state = select(
+            needed, Masses(found.point, masses, jnp.where(pinned, cuts, -1)), self.fitted
+        )
+        status = first_status(
+            (impossible, Status.OUTSIDE_HULL),
+            (found.status != Status.CONVERGED, Status.NOT_CONVERGED),
+        )
+        statistic = jnp.where(impossible, jnp.inf, jnp.where(needed, statistic, 0.0))
+        return Pinned(statistic, -state.point[size:], state, status)
+
+    def cdf(self, state: Masses, cuts: Array) -> Array:
+        below = jnp.arange(len(self.values)) < cuts[:, None]
+        summed = jnp.where(below, state.masses[self.owners], 0.0).sum(1)
+        # The solver's own error must not decide on which side of τ a pinned cut falls.
+        return jnp.where(cuts == state.cuts, self.q, summed)
+
+    def world(self, rows: int | None) -> Self:
+        return replace(self, chances=self.state_at_estimate().masses)
+
+    def resample(self, key: Array) -> Self:
+        counts = draw_within(key, self.chances, self.counts.sum(1), self.capacity)
+        places, present = occupied(counts.sum(0))
+        counts = counts[:, places] * present
+        pool = pool_of(self.pool.basis[:, places], counts)
+        maximum = maximise_dual(pool, self.fitted.point[: -len(self.q)], self.settings)
+        drawn = replace(self, values=self.values[places], counts=counts, pool=pool)
+        return _estimated(replace(drawn, height=maximum.value), maximum.tilts, maximum.status)
+
+
+@compiled
+def fit_tilted_quantiles(
+    model: Tilts, x: Array, rows: Array, counts: Array, owners: Array, q: Array, status: Array
+) -> TiltedQuantiles:
+    """The likelihood for the `q`-quantiles of the populations `owners`.
+
+    `rows` of the observations `x` have their distinct values, and `counts` are summed on those.
+    """
+    pool = Pool(model.basis.values[:, rows], counts.sum(0), model.pool.totals)
+    unsolved: Any = None
+    likelihood = TiltedQuantiles(
+        values=x[rows],
+        counts=counts,
+        pool=pool,
+        owners=owners,
+        q=q,
+        fitted=unsolved,
+        height=model.maximum.value,
+        baseline=model.probabilities(),
+        solution=unsolved,
+        settings=model.settings,
+        capacity=model.capacity,
+    )
+    return _estimated(likelihood, model.maximum.tilts, worst(model.solution.status, status))
+
+
+def _estimated(likelihood: Any, tilts: Array, status: Array) -> Any:
+    """The likelihood with its fitted masses, its quantiles and Chen and Liu's covariance."""
+    pool, owners, q = likelihood.pool, likelihood.owners, likelihood.q
+    values = jnp.where(pool.weights > 0, likelihood.values, jnp.inf)
+    masses = fitted_masses(pool, tilts)
+    fitted = Masses(jnp.append(tilts, 0 * q), masses, jnp.full(len(q), -1))
+    estimate = quantiles_of(values, masses[owners], q[:, None])[:, 0]
+
+    # n (F̂ − τ) is the gradient in λ, and the Schur complement of D's Hessian is its covariance.
+    constraints = likelihood.constraints((values <= estimate[:, None]).sum(1), q > 0)
+    hessian, size = expand(pool, constraints, fitted.point).hessian, len(tilts)
+    covariance, mixed = hessian[size:, size:], hessian[:size, size:]
+    if size:
+        covariance += mixed.T @ solve(-hessian[:size, :size], mixed)
+    densities = kernel_densities(values, masses[owners], pool.sizes[owners], estimate)
+    frame = covariance_root(covariance) / (pool.sizes.sum() * densities[:, None])
+    solution = Solution(estimate, frame, status)
+    return replace(likelihood, values=values, fitted=fitted, solution=solution)

@@ -1,0 +1,245 @@
+"""The density ratio model: several samples whose log density ratios are linear in a basis."""
+
+import dataclasses
+import itertools
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from eljax.base.compiled import compiled
+from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
+from eljax.base.status import Status, nan_unless_ok, worst
+from eljax.inference.fit import Fit, make_fit
+from eljax.inference.layout import Layout
+from eljax.inference.plots import require_one
+from eljax.inference.tests import Test, make_test
+from eljax.likelihoods.drm import Tilts, fit_tilts, fitted_masses
+from eljax.likelihoods.drm_quantiles import fit_tilted_quantiles
+from eljax.models.data import Prepared, as_numbers, as_samples, bucket, prepare
+from eljax.models.drm_bases import evaluate_basis
+from eljax.models.drm_diagnosis import draw_distributions, explain_singular
+from eljax.models.options import make_settings
+from eljax.models.quantile import merge_ties, read_levels, resample_capacity
+
+
+@record
+class DensityRatioFit(Fit):
+    """A `Fit` over the tilting coefficients, which also knows each population's distribution.
+
+    `labels` lists the samples, the baseline first. `params` has a row for each of the others.
+
+    >>> x = np.random.default_rng(0).normal(size=(2, 40))
+    >>> el.drm({"a": x[0], "b": x[1] + 1}, "linear").names
+    ('b.Intercept', 'b.x')
+    """
+
+    likelihood: Tilts
+    observations: Array
+    labels: tuple[Any, ...] = static()
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of `estimate` under the model, for samples of fixed sizes."""
+        frame = to_host(self.likelihood.true_frame)
+        return nan_unless_ok(self.status[..., None, None], frame @ frame.swapaxes(-1, -2))
+
+    @property
+    def se(self) -> Array:
+        """The standard errors of `estimate`."""
+        return self.cov.diagonal(0, -2, -1) ** 0.5
+
+    def test_equal(self, *, method: Any = None, calibration: Any = None) -> Test:
+        """Test that all the populations are alike.
+
+        >>> x = np.random.default_rng(0).normal(size=(2, 40))
+        >>> bool(el.drm([x[0], x[1] + 1], "linear").test_equal().pvalue < 0.001)
+        True
+        """
+        if len(self.labels) < 2:
+            raise ValueError("`test_equal` compares populations, so it needs at least 2 samples.")
+        self._procedure(method, calibration)
+        slopes = np.arange(self.layout.size).reshape(self.layout.shape)[:, 1:].ravel()
+        if method is not None or calibration is not None:
+            return self.test(
+                dict.fromkeys(slopes.tolist(), 0.0), method=method, calibration=calibration
+            )
+        height = to_host(self.likelihood.maximum.value)
+        statistic = 2 * namespace(height).maximum(height, 0.0)
+        test = make_test(statistic, len(slopes), self.status)
+        return dataclasses.replace(test, theta=np.zeros(self.layout.size), layout=self.layout)
+
+    def cdf(self, label: Any, x: Any) -> Array:
+        """The fitted distribution function of one population at `x`, with the mass at `x`.
+
+        >>> x = np.random.default_rng(0).normal(size=(2, 40))
+        >>> el.drm([x[0], x[1] + 1], "linear").cdf(1, [0.0, 1.0, 9.0]).round(1)
+        array([0.1, 0.4, 1. ])
+        """
+        values, at = self._numbers("cdf"), as_numbers(x, "x")
+        masses = to_host(_masses(self.likelihood))[self._position(label)]
+        xp = namespace(values, masses, at)
+        order = xp.argsort(values)
+        cumulative = xp.append(0.0, xp.cumsum(xp.asarray(masses)[order]))
+        counts = xp.searchsorted(xp.asarray(values)[order], at, side="right")
+        shares = xp.where(xp.isnan(at), xp.nan, cumulative[counts] / cumulative[-1])
+        return nan_unless_ok(self.status, shares)
+
+    def quantiles(self, which: Any) -> Fit:
+        """A `Fit` for the quantiles given as (label, probability) pairs, in that order.
+
+        They are named like `quantile[2018, 0.2]`. Besides "wald", the fit offers the method
+        "nonparametric", which is the Wald method on each sample's own quantiles.
+
+        >>> x = np.random.default_rng(0).normal(size=(2, 40))
+        >>> el.drm([x[0], x[1] + 1], "linear").quantiles([(0, 0.5), (1, 0.5)]).names
+        ('quantile[0, 0.5]', 'quantile[1, 0.5]')
+        """
+        values, (labels, q) = self._numbers("quantiles"), _read_pairs(which)
+        owners = np.array([self._position(label) for label in labels])
+        levels, shown, status = read_levels(q, owners)
+        rows, counts = merge_ties(values, to_host(self.likelihood.counts))
+        likelihood = fit_tilted_quantiles(
+            self.likelihood, values, rows, counts, owners, levels, status
+        )
+        names = [f"quantile[{self.labels[k]}, {q}]" for k, q in zip(owners, shown, strict=True)]
+        return make_fit(likelihood, Layout.vector(names), rows=self.rows)
+
+    def plot(self, ax: Any = None, *, difference: bool = False) -> Any:
+        """Draw each fitted distribution function over its sample's own, to judge the basis.
+
+        With `difference`, draw the sample's less the fitted one. Returns the matplotlib axes.
+
+        >>> x = np.random.default_rng(0).normal(size=(2, 40))
+        >>> el.drm([x[0], x[1] + 1], "linear").plot().get_ylabel()
+        'distribution function'
+        """
+        require_one(np.shape(self.status))
+        counts, masses = to_host((self.likelihood.counts, _masses(self.likelihood)))
+        return draw_distributions(
+            ax, self.labels, self._numbers("plot"), counts, masses, difference
+        )
+
+    def _numbers(self, method: str) -> Array:
+        self._procedure(None, None)
+        if self.observations.ndim != 1:
+            raise ValueError(f"`{method}` needs observations that are single numbers, not rows.")
+        return to_host(self.observations)
+
+    def _position(self, label: Any) -> int:
+        return _position_of(label, self.labels)
+
+
+def drm(
+    samples: Any,
+    basis: Any,
+    *,
+    by: Any = None,
+    baseline: Any = None,
+    freq_weights: Any = None,
+    nan_policy: str = "raise",
+    max_steps: int | None = None,
+    tol: float | None = None,
+) -> DensityRatioFit:
+    """The density ratio model: population r has exp(θᵣᵀ q(x)) times the baseline's density.
+
+    `samples` is a dict from label to array, a list of arrays, or one array with its labels in
+    `by`. `freq_weights` has the same form. `basis` is "linear" (x), "quadratic" (x, x²), "gamma"
+    (x, log x), "lognormal" (log x, log² x) or a function of one observation, and the constant is
+    always added. The baseline is the first sample, or the one with the label `baseline`.
+
+    >>> x = np.random.default_rng(0).normal(size=(2, 40))
+    >>> el.drm({2013: x[0], 2018: x[1] + 1}, basis="linear").params.shape
+    (1, 2)
+    """
+    settings = make_settings(max_steps, tol)
+    groups = as_samples(samples, by, freq_weights, nan_policy)
+    parts = {label: _check_sample(label, *group, nan_policy) for label, group in groups.items()}
+    written = list(parts)
+    first = 0 if baseline is None else _position_of(baseline, tuple(written))
+    labels = (written[first], *written[:first], *written[first + 1 :])
+
+    x, counts, spans = _pool(parts, labels)
+    rows, terms, status = evaluate_basis(basis, x, counts.sum(0), spans)
+    status = worst(status, *(part.status for part in parts.values()))
+    capacity = resample_capacity(counts, all(part.unit_weights for part in parts.values()))
+    likelihood = fit_tilts(rows, counts, status, settings, capacity=capacity)
+    if not is_traced(likelihood) and to_host(likelihood.solution.status) == Status.SINGULAR:
+        explain_singular(labels, terms, rows.values, counts, to_host(likelihood.maximum.heading))
+
+    names = [_coefficient_name(label, term) for label in labels[1:] for term in terms]
+    return make_fit(
+        likelihood,
+        Layout.array((len(labels) - 1, len(terms)), names),
+        rows=sum(part.rows for part in parts.values()),
+        notes=(f"Log density ratios to the sample {labels[0]}.",),
+        causes={Status.NOT_CONVERGED: "the solver did not converge. Raise `max_steps`"},
+        cls=DensityRatioFit,
+        observations=x,
+        labels=labels,
+    )
+
+
+def _check_sample(label: Any, values: Array, weights: Array | None, nan_policy: str) -> Prepared:
+    name = f"samples[{label!r}]"
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    try:
+        size = len(values) if values.ndim else None
+        part = prepare({name: values}, freq_weights=weights, nan_policy=nan_policy, size=size)
+    except ValueError as error:
+        if name in str(error) or "`nan_policy`" in str(error):
+            raise
+        raise ValueError(f"In the sample {label!r}: {error}") from None
+    return part._replace(columns={"x": part.columns[name][: part.rows]})
+
+
+def _pool(parts: Mapping[Any, Prepared], labels: tuple[Any, ...]) -> tuple[Array, Array, Any]:
+    """The observations in the order written, K × n counts in that of `labels`, and the spans."""
+    columns = [part.columns["x"] for part in parts.values()]
+    if len({column.shape[1:] for column in columns}) > 1:
+        shapes = ", ".join(f"{k!r} has {c.shape}" for k, c in zip(parts, columns, strict=True))
+        raise ValueError(f"The samples' observations differ in shape: {shapes}.")
+    weights = [part.weights[: part.rows] for part in parts.values()]
+    edges = [0, *itertools.accumulate(map(len, columns))]
+    spans = dict(zip(parts, map(slice, edges, edges[1:]), strict=False))
+    spare = 0 if is_traced((columns, weights)) else bucket(edges[-1]) - edges[-1]
+    padding = [np.repeat(columns[0][:1], spare, axis=0)] if spare else []
+    members = np.zeros((len(labels), edges[-1] + spare))
+    for row, label in zip(members, labels, strict=True):
+        row[spans[label]] = 1.0
+    counts = members * namespace(weights).concatenate([*weights, np.zeros(spare)])
+    return namespace(columns).concatenate(columns + padding), counts, spans
+
+
+def _coefficient_name(label: Any, term: str) -> str:
+    return f"{label}.{term}" if isinstance(label, str) else f"{term}[{label}]"
+
+
+def _position_of(label: Any, labels: tuple[Any, ...]) -> int:
+    if is_traced(label):
+        raise TypeError("A sample's label must be concrete, not traced.")
+    if label not in labels:
+        raise ValueError(f"No sample has the label {label!r}. The labels are {list(labels)}.")
+    return labels.index(label)
+
+
+def _read_pairs(which: Any) -> tuple[list[Any], list[Any]]:
+    pairs = list(
+        which.items() if isinstance(which, Mapping) else which if np.iterable(which) else []
+    )
+    if len(pairs) == 2 and isinstance(pairs[1], numbers.Real):
+        pairs = [pairs]
+    if not pairs or not all(
+        np.iterable(p) and not isinstance(p, str) and len(p) == 2 for p in pairs
+    ):
+        raise TypeError(
+            "`quantiles` takes a list of (label, probability) pairs, such as [(2013, 0.2), "
+            f"(2018, 0.2)], not {which!r:.80}."
+        )
+    return [label for label, _ in pairs], [level for _, level in pairs]
+
+
+@compiled
+def _masses(likelihood: Tilts) -> Array:
+    return fitted_masses(likelihood.pool, likelihood.maximum.tilts)

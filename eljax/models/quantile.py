@@ -1,0 +1,111 @@
+"""Quantiles of one sample."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array, is_traced, namespace
+from eljax.base.status import Status, first_status, worst
+from eljax.inference.fit import Fit, make_fit
+from eljax.inference.layout import Layout
+from eljax.likelihoods.sample_quantiles import fit_sample_quantiles
+from eljax.likelihoods.tallies import distinct_ranks
+from eljax.models.data import as_column, as_numbers, bucket, prepare
+from eljax.models.diagnosis import refuse_constant
+from eljax.models.options import Options
+from eljax.models.sample import align
+
+# Beyond this many observations for each row, a resample is quicker as counts than as draws.
+_DRAWS_PER_ROW = 32
+
+
+def quantile(x: Any, q: Any, **options: Any) -> Fit:
+    """The quantiles of a sample at the probabilities `q`, named like `quantile[0.5]`.
+
+    ξ is a q-quantile where F(ξ−) ≤ q ≤ F(ξ), so tests are right on tied data. Intervals are
+    exact, and end at observations. `options` are `freq_weights` and `nan_policy`.
+
+    >>> fit = el.quantile(np.arange(1.0, 41.0), 0.5)
+    >>> interval = fit.confint()
+    >>> fit.estimate, interval.low, interval.high
+    (array([20.]), array([14.]), array([27.]))
+    """
+    given, chosen = align({"x": x}, Options.of(options))
+    _refuse_variants(chosen)
+    levels, labels, status = read_levels(q)
+    data = prepare(
+        {"x": as_column(given["x"], "x")},
+        freq_weights=chosen.freq_weights,
+        nan_policy=chosen.nan_policy,
+    )
+    values = data.columns["x"]
+    refuse_constant(values[:, None], ["x"])
+    rows, counts = merge_ties(values, data.weights[None])
+    capacity = resample_capacity(data.weights[None], data.unit_weights)
+    likelihood = fit_sample_quantiles(
+        values[rows], counts[0], levels, data.weights, worst(status, data.status), capacity=capacity
+    )
+    layout = Layout.vector([f"quantile[{label}]" for label in labels])
+    return make_fit(likelihood, layout, rows=data.rows)
+
+
+def read_levels(q: Any, populations: Any = 0) -> tuple[Array, list[str], Array]:
+    """Probabilities as a vector, with labels and a status. One population's must differ."""
+    levels = as_numbers(q, "q")
+    if levels.ndim > 1 or not levels.size:
+        raise ValueError(f"`q` must be a probability or a list of them, not shape {levels.shape}.")
+    levels = levels.reshape(-1)
+    groups = np.broadcast_to(populations, levels.shape)
+    inside = (levels > 0) & (levels < 1)
+    repeated = ((levels[:, None] == levels) & np.tril(groups[:, None] == groups, -1)).any(1)
+    if is_traced(levels):
+        valid = inside.all() & ~repeated.any()
+        harmless = np.linspace(0, 1, len(levels) + 2)[1:-1]
+        labels = [str(j) for j in range(len(levels))]
+        return (
+            jnp.where(valid, levels, harmless),
+            labels,
+            first_status((~valid, Status.INVALID_INPUT)),
+        )
+    if not inside.all():
+        raise ValueError(
+            f"A quantile's probability must lie strictly between 0 and 1, not {levels[~inside][0]:g}"
+            ". The 20th percentile is 0.2."
+        )
+    if repeated.any():
+        raise ValueError(f"The {levels[repeated][0]:g} quantile is asked for twice. Give it once.")
+    return levels, [f"{level:.12g}" for level in levels], np.int32(Status.CONVERGED)
+
+
+def merge_ties(values: Array, counts: Array) -> tuple[Array, Array]:
+    """A row for each distinct value in increasing order, and the K × n `counts` summed on them.
+
+    Entries without a count follow, as padding.
+    """
+    rows, ranks = distinct_ranks(values)
+    if is_traced((ranks, counts)):
+        return rows, jnp.zeros((len(counts), len(rows))).at[:, ranks].add(counts)
+    size = bucket(len(rows))
+    merged = np.stack([np.bincount(ranks, weights, size) for weights in counts])
+    return np.pad(rows, (0, size - len(rows))), merged
+
+
+def resample_capacity(counts: Array, unit_weights: bool) -> int | None:
+    """A bound on the sizes of the samples with these K × n counts, where a small one is known."""
+    if namespace(counts) is not np:
+        return counts.shape[1] if unit_weights else None
+    largest = int(counts.sum(1).max())
+    return bucket(largest) if largest <= _DRAWS_PER_ROW * counts.shape[1] else None
+
+
+def _refuse_variants(options: Options) -> None:
+    options.settings  # noqa: B018
+    plain = Options()
+    for keyword in ("cluster", "optimizer", "divergence", "adjusted"):
+        value, default = getattr(options, keyword), getattr(plain, keyword)
+        if value is not None if default is None else value != default:
+            raise ValueError(
+                f"`el.quantile` is exact for independent rows, and takes no `{keyword}=`. Give "
+                "`el.fit` a smoothed equation, such as `jax.nn.sigmoid((p - x) / width) - q`."
+            )
