@@ -40,7 +40,7 @@ def _bootstrap(n: int, r: int) -> Job:
         f"control <- el_control(b = {_RESAMPLES}L, nthreads = 2L)",
     )
     # The two draw different resamples: this is four standard errors of the p-values' difference.
-    return Job(f"Bootstrap of a mean, {n:,} × {r}", run, peer, target=3, rtol=1e-6, atol=0.03)
+    return Job(f"Bootstrap of a mean, {n:,} × {r}", run, peer, target=3, atol=(1e-8, 0.03))
 
 
 def _profile() -> Job:

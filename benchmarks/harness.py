@@ -64,7 +64,7 @@ class Job:
     target: float | None = None
     units: int = 1
     rtol: float | None = 1e-6
-    atol: float = 1e-8
+    atol: float | tuple[float, ...] = 1e-8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,12 +119,12 @@ class Bench:
         if ours.size != theirs.size:
             self.disagreed = True
             return f"NO: {ours.size} numbers against {theirs.size}"
-        apart = np.flatnonzero(~np.isclose(ours, theirs, rtol=job.rtol, atol=job.atol))
+        apart = np.flatnonzero(~np.isclose(ours, theirs, job.rtol, np.array(job.atol)))
         if apart.size:
             self.disagreed = True
             example = f"{ours[apart[0]]:.8g} against {theirs[apart[0]]:.8g}"
             return f"NO: {apart.size} of {ours.size} differ, such as {example}"
-        return f"to {job.rtol:g}"
+        return "yes"
 
 
 def measure(run: Callable[[], Any], clock: Callable[[], float] = time.perf_counter) -> Timing:

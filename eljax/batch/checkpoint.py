@@ -41,23 +41,18 @@ class Checkpoint:
             "program": program.fingerprint(),
         }
 
-    def restore(self, runner: Runner, wanted: range, keep: Store) -> list[range]:
-        """Hand the stored replicates among `wanted` to `keep`, and give the stretches left."""
+    def restore(self, runner: Runner, wanted: range, keep: Store) -> None:
+        """Hand the stored replicates among `wanted` to `keep`."""
         self._header["leaves"] = _describe_results(runner.job.results)
         self._folder.mkdir(parents=True, exist_ok=True)
         stored = journals(self._folder)
         for journal in stored:
             self._require_same_run(journal, runner)
-        # The ends stay false, so that each stretch has two edges.
-        missing = np.pad(np.ones(len(wanted), bool), 1)
         for journal in stored:
             for first, leaves in journal.batches():
                 low, high = max(first, wanted.start), min(first + len(leaves[0]), wanted.stop)
                 if low < high:
                     keep(low, [leaf[low - first : high - first] for leaf in leaves])
-                    missing[1 + low - wanted.start : 1 + high - wanted.start] = False
-        edges = np.flatnonzero(np.diff(missing)).reshape(-1, 2)
-        return [wanted[low:high] for low, high in edges]
 
     @contextlib.contextmanager
     def saving(self, keep: Store) -> Iterator[Store]:

@@ -1,6 +1,6 @@
 """Sharing replicates among the processes of `jax.distributed`.
 
-Each process runs one stretch on its own devices, and they talk only before and after it.
+Each process runs its share on its own devices, and they talk only before and after it.
 """
 
 from collections.abc import Sequence
@@ -8,10 +8,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from eljax.base.program import fingerprint
 
-_GATHER_BYTES = 2**26
+_GATHER_BYTES = 2**20
+_NOBODY = -1
 
 
 def check_devices(devices: Any) -> tuple[Any, ...]:
@@ -39,19 +41,25 @@ def local(devices: Sequence[Any]) -> list[Any]:
     return [device for device in devices if device.process_index == jax.process_index()]
 
 
-def shares(devices: Sequence[Any], replicates: range) -> dict[int, range]:
-    """The stretch of each process, in proportion to its devices."""
-    processes, counts = np.unique([d.process_index for d in devices], return_counts=True)
-    ends = [0, *(len(replicates) * np.cumsum(counts) // len(devices))]
-    return {int(p): replicates[a:b] for p, a, b in zip(processes, ends, ends[1:], strict=False)}
+def divide(devices: Sequence[Any], stored: np.ndarray) -> np.ndarray:
+    """The process that supplies each replicate, given those that this one has `stored`.
+
+    Those that none has are shared in proportion to devices. Those that all have need no sending.
+    """
+    owners, everywhere = np.full(len(stored), _NOBODY, np.int32), stored.copy()
+    for process, packed in enumerate(_from_all(np.packbits(stored))):
+        has = np.unpackbits(packed, count=len(stored)).astype(bool)
+        owners[has], everywhere = process, everywhere & has
+    missing = np.flatnonzero(owners == _NOBODY)
+    processes = np.sort([device.process_index for device in devices])
+    owners[missing] = processes[np.arange(len(missing)) * len(devices) // max(len(missing), 1)]
+    owners[everywhere] = _NOBODY
+    return owners
 
 
-def require_agreement(call: Any, problem: Exception | None = None) -> None:
+def require_agreement(call: Any, problem: Exception | None) -> None:
     """Raise in every process unless all make the same call and none has a `problem`."""
-    from jax.experimental.multihost_utils import process_allgather
-
-    mine = [problem is not None, *bytes.fromhex(fingerprint(call))]
-    theirs = process_allgather(np.array(mine, np.uint8))
+    theirs = _from_all(np.array([problem is not None, *bytes.fromhex(fingerprint(call))], np.uint8))
     if problem is not None:
         raise problem
     if theirs[:, 0].any():
@@ -64,18 +72,32 @@ def require_agreement(call: Any, problem: Exception | None = None) -> None:
         )
 
 
-def gather(leaves: Sequence[np.ndarray], stretches: dict[int, range]) -> None:
-    """Fill in the other processes' stretches of `leaves`, a bounded piece at a time."""
-    from jax.experimental.multihost_utils import process_allgather
+def gather(leaves: Sequence[np.ndarray], owners: np.ndarray) -> None:
+    """Fill in the other processes' rows of `leaves`, a bounded piece at a time."""
+    rows = [np.flatnonzero(owners == process) for process in range(jax.process_count())]
+    tables = [leaf.reshape(len(leaf), -1).view(np.uint8) for leaf in leaves if leaf.size]
+    ends = np.cumsum([table.shape[1] for table in tables])
+    step = max(1, _GATHER_BYTES // int(ends[-1]))
+    for first in range(0, max(map(len, rows)), step):
+        pieces = [each[first : first + step] for each in rows]
+        mine = np.hstack([table[pieces[jax.process_index()]] for table in tables])
+        received = _from_all(np.pad(mine, ((0, step - len(mine)), (0, 0))))
+        for piece, padded in zip(pieces, received, strict=True):
+            for table, values in zip(tables, np.hsplit(padded, ends[:-1]), strict=True):
+                table[piece] = values[: len(piece)]
 
-    origin, longest = stretches[0].start, max(map(len, stretches.values()))
-    for leaf in (leaf for leaf in leaves if leaf.size):
-        raw = leaf.reshape(len(leaf), -1).view(np.uint8)
-        parts = [raw[each.start - origin : each.stop - origin] for each in stretches.values()]
-        step = min(longest, max(1, _GATHER_BYTES // (raw.shape[1] * len(parts))))
-        for first in range(0, longest, step):
-            pieces = [part[first : first + step] for part in parts]
-            mine = pieces[jax.process_index()]
-            received = process_allgather(np.pad(mine, ((0, step - len(mine)), (0, 0))))
-            for piece, padded in zip(pieces, received, strict=True):
-                piece[...] = padded[: len(piece)]
+
+def _from_all(array: np.ndarray) -> np.ndarray:
+    """Each process's `array`, stacked. Unlike JAX's `process_allgather`, hosts may be unequal."""
+    one_each = [jax.local_devices(process)[0] for process in range(jax.process_count())]
+    mesh = Mesh(np.array(one_each), ("processes",))
+    split, whole = (
+        NamedSharding(mesh, PartitionSpec("processes")),
+        NamedSharding(mesh, PartitionSpec()),
+    )
+    stacked = jax.make_array_from_process_local_data(split, array[None])
+    return np.asarray(jax.jit(_unchanged, out_shardings=whole)(stacked))
+
+
+def _unchanged(array: jax.Array) -> jax.Array:
+    return array

@@ -19,18 +19,18 @@ Store = Callable[[int, list[np.ndarray]], None]
 
 
 def run_stretches(
-    runner: Runner, stretches: Sequence[range], store: Store, total: int, progress: bool | None
+    runner: Runner, stretches: Sequence[range], store: Store, finished: int, progress: bool | None
 ) -> None:
     """Run the replicates in `stretches`, and hand each batch to `store`, one at a time.
 
-    `total` also counts those that were finished before.
+    `finished` counts those that were stored before.
     """
     if not stretches:
         return
     run, step = runner.prepare(), runner.step
     batches = ((i, min(i + step, each.stop)) for each in stretches for i in each[::step])
     lock, stopped = threading.Lock(), threading.Event()
-    finished = total - sum(map(len, stretches))
+    total = finished + sum(map(len, stretches))
 
     def work() -> None:
         nonlocal finished

@@ -42,29 +42,34 @@ def replicate(
 
     job = find_job(function, static, root, operands)
     runner = Runner(job, root, operands, hosts.local(devices), batch)
-    stretches = hosts.shares(devices, replicates)
-    mine, leaves = stretches[jax.process_index()], job.allocate(n)
+    leaves, stored = job.allocate(n), np.zeros(n, bool)
 
     def keep(first: int, finished: list[np.ndarray]) -> None:
+        rows = slice(first - start, first - start + len(finished[0]))
         for leaf, values in zip(leaves, finished, strict=True):
-            leaf[first - start : first - start + len(values)] = values
+            leaf[rows] = values
+        stored[rows] = True
 
-    missing, problem = [mine] if mine else [], None
+    shared, problem = len(runner.devices) < len(devices), None
     if checkpoint is not None:
         try:
-            missing = checkpoint.restore(runner, mine, keep)
+            checkpoint.restore(runner, replicates, keep)
         except (ValueError, OSError) as error:
-            problem = error
-    if len(stretches) > 1:
+            if not shared:
+                raise
+            problem = error  # The other processes would wait for this one.
+    if shared:
         hosts.require_agreement((start, n, root, job.closed, jax.tree.leaves(operands)), problem)
-    elif problem is not None:
-        raise problem
+        owners = hosts.divide(devices, stored)
+        progress = progress if jax.process_index() == 0 else False
+    mine = ~stored & (owners == jax.process_index()) if shared else ~stored
+    edges = np.flatnonzero(np.diff(mine, prepend=False, append=False)).reshape(-1, 2)
 
-    shown = progress if jax.process_index() == min(stretches) else False
     with checkpoint.saving(keep) if checkpoint else contextlib.nullcontext(keep) as store:
-        run_stretches(runner, missing, store, len(mine), shown)
-    if len(stretches) > 1:
-        hosts.gather(leaves, stretches)
+        stretches = [replicates[low:high] for low, high in edges]
+        run_stretches(runner, stretches, store, int(stored.sum()), progress)
+    if shared:
+        hosts.gather(leaves, owners)
     return job.assemble(leaves)
 
 
