@@ -57,6 +57,8 @@ def linearise(
     # Whitening each row before the sum keeps the digits that nearly collinear equations lose.
     slopes = map_directions(lambda row: pull_back(row[:, None] * weights)[0], whitener, values.size)
     factor, identified = whiten(slopes.T)
+    # Where rounding a parameter moves it a standard error, the values are rounding errors too.
+    identified &= (slopes**2).sum(0) * (_ROUNDING * theta) ** 2 < 1
     projector = dot(dot(factor, slopes.T), whitener)
     return Linearisation(total, whitener, factor.T, projector, identified.all(), independent.all())
 
