@@ -50,7 +50,8 @@ def elements_read(program: Program, element: int | None = None) -> list[np.ndarr
         elif name == "slice":
             bounds = eqn.params["start_indices"], eqn.params["limit_indices"]
             strides = eqn.params["strides"] or [1] * len(bounds[0])
-            mask(source)[(*map(slice, *bounds, strides), ...)] |= mask(eqn.outvars[0])
+            window: Any = (*map(slice, *bounds, strides), ...)
+            mask(source)[window] |= mask(eqn.outvars[0])
         elif name in ("split", "unstack"):
             combine: Any = np.concatenate if name == "split" else np.stack
             mask(source)[...] |= combine([mask(v) for v in eqn.outvars], axis=eqn.params["axis"])

@@ -65,12 +65,13 @@ def _prepare(likelihood: Likelihood, quantities: list[Quantity], rows: Any) -> A
 
 def _null_statistic(key: Array, operands: Any, method: Any) -> Array:
     """One resample's statistic, or NaN if it failed."""
-    return functools.reduce(jnp.maximum, [_largest(key, *each, method) for each in operands])
+    found = [_largest(key, world, truths, method) for world, truths in operands]
+    return functools.reduce(jnp.maximum, found)
 
 
 def _largest(key: Array, world: Likelihood, truths: list[Any], method: Any) -> Array:
     resample = world.resample(key)
     if not truths:
         return jnp.where(is_ok(resample.solution.status), resample.minimum, jnp.nan)
-    answers = map_items(lambda truth: constrain(resample, *truth, method=method)[0], truths)
+    answers = map_items(lambda t: constrain(resample, t[0], t[1], method=method)[0], truths)
     return jnp.where(is_ok(answers.status.max()), answers.statistic.max(), jnp.nan)

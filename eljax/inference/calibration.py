@@ -26,6 +26,7 @@ from eljax.likelihoods.quantities import Quantity
 
 T = TypeVar("T")
 
+_UNKNOWN = object()
 _CAUSES = {
     Status.SINGULAR: "a matrix is singular, so the question is not identified. Look for redundant "
     "constraints, and for a quantity with no variance, or with zero gradient at the estimate",
@@ -100,10 +101,10 @@ class Procedure(NamedTuple):
         """Raise on a failure, with the likelihood's own explanation where it has one."""
         raise_on_failure(status, what, {**_CAUSES, **self.likelihood.causes})
 
-    def reference(self, quantity: Quantity | None, weights: Array | None = None) -> Reference:
+    def reference(self, quantity: Quantity | None, weights: Any = _UNKNOWN) -> Reference:
         """The null distribution for a quantity, or without one for over-identification.
 
-        `weights` are those of the limit, where the caller has them already.
+        `weights` are those of the limit, or None under Wilks' theorem, if the caller knows.
         """
         likelihood, rows, method, calibration = self
         df = likelihood.overidentification_df if quantity is None else quantity.size
@@ -124,12 +125,12 @@ class Procedure(NamedTuple):
                 raise ValueError("The Bartlett calibration is for hypotheses on `el.mean` only.")
             factor = questions.bartlett_factor(likelihood, quantity, method=method)
             return ChiSquare(to_host(factor), df)
-        has_wilks = method == "wald" or (method == "profile" and likelihood.spread is None)
-        if calibration is None and weights is None and not has_wilks:
+        if calibration == "chi2" or quantity is None or method == "wald":
+            return ChiSquare(None, df)
+        if weights is _UNKNOWN and (method != "profile" or likelihood.spread is not None):
             weights = to_host(questions.limit_weights(likelihood, quantity, method=method))
-        if calibration is None and weights is not None:
-            return WeightedChiSquare(weights)
-        return ChiSquare(None, df)
+        has_wilks = weights is None or weights is _UNKNOWN
+        return ChiSquare(None, df) if has_wilks else WeightedChiSquare(weights)
 
     def invert(self, question: Any, quantity: Quantity, critical: Array) -> tuple[Any, Array]:
         """An interval or a region, and the estimate. The caller sees to an infinite `critical`."""

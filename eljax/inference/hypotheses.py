@@ -38,7 +38,7 @@ def read_hypothesis(hypothesis: Any, layout: Layout) -> tuple[Quantity, Array]:
             raise ValueError(f"The hypothesis is empty. {list_names(layout.names)}")
         matrix, values = zip(*rows, strict=True)
         return _independent(np.array(matrix), _finite(namespace(values).stack(values)))
-    if type(hypothesis) is layout.container and len(hypothesis) == len(layout.parts):
+    if layout.container is type(hypothesis) and len(layout.parts) == len(list(hypothesis)):  # type: ignore[call-overload]
         hypothesis = layout.flatten(hypothesis)
     value = real_numbers(hypothesis, "the hypothesis").reshape(-1)
     if len(value) != layout.size:

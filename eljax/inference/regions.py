@@ -92,8 +92,8 @@ def _statistics(likelihood: Likelihood, quantity: Quantity, points: Array, metho
     )
 
     def ask(item: tuple[Array, Array]) -> Any:
-        own = jax.tree.map(lambda leaf: leaf[item[0] if stack else 0], flat)
-        return questions.constrain(*own, item[1], method=method)[0]._replace(theta=None)
+        own, asked = jax.tree.map(lambda leaf: leaf[item[0] if stack else 0], flat)
+        return questions.constrain(own, asked, item[1], method=method)[0]._replace(theta=None)
 
     owners = jnp.broadcast_to(jnp.arange(count).reshape(stack), shape).ravel()
     answers = jax.lax.map(ask, (owners, jnp.broadcast_to(points, (*shape, 2)).reshape(-1, 2)))

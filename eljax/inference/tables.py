@@ -22,20 +22,20 @@ class Table(NamedTuple):
     names: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
 
-    def index(self) -> list[Any]:
+    def axes(self) -> list[Any]:
         """The labels along each axis."""
         return [*map(range, self.replicates), *([] if self.names is None else [self.names])]
 
     def flat(self) -> dict[str, np.ndarray]:
         """Each column, with one value for each row."""
-        shape = tuple(map(len, self.index()))
+        shape = tuple(map(len, self.axes()))
         return {
             key: np.broadcast_to(values, shape).flatten() for key, values in self.columns.items()
         }
 
     def cells(self) -> tuple[int, list[list[str]]]:
         """How many columns are labels, and the header and rows as text."""
-        index, columns = self.index(), self.flat()
+        index, columns = self.axes(), self.flat()
         if "status" in columns and not columns["status"].any():
             del columns["status"]
         shape = tuple(map(len, index))
@@ -87,7 +87,7 @@ class Result:
         import pandas as pd
 
         table = self._table()
-        index = table.index() or [range(1)]
+        index = table.axes() or [range(1)]
         titles = ["replicate"] * len(table.replicates) + ["parameter"] * (table.names is not None)
         if len(table.replicates) > 1:
             titles[: len(table.replicates)] = [f"axis {j}" for j in range(len(table.replicates))]

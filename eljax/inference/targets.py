@@ -136,7 +136,7 @@ def find_targets(which: Any, layout: Layout) -> list[Target]:
     if which is None:
         which = range(layout.size)
     several = isinstance(which, Iterable) and not isinstance(which, str)
-    items = list(which) if several and getattr(which, "ndim", 1) else [which]
+    items = list(which) if several and getattr(which, "shape", None) != () else [which]
     targets = [target for item in items for target in _targets_of(item, layout)]
     if not targets:
         raise ValueError(f"`which` is empty. {list_names(layout.names)}")

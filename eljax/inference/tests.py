@@ -89,7 +89,7 @@ class Test(Result):
         notes = []
         if self.chi2_weights is not None and not np.ndim(self.status):
             notes.append(f"Weights: {', '.join(f'{w:.4g}' for w in np.asarray(self.chi2_weights))}")
-        if np.any(self.n_failed):
+        if self.n_failed is not None and np.any(self.n_failed):
             notes.append(f"{np.sum(self.n_failed):,} resamples failed, and count as infinite.")
         title = f"{self.title}, calibrated by {self.reference.name}"
         columns["status"] = self.status
