@@ -1,21 +1,17 @@
 """Quantiles of a right-censored lifetime."""
 
-import math
 from typing import Self
 
 import jax.numpy as jnp
 
 from eljax.base.compiled import compiled
-from eljax.base.pytree import Array, record, replace, select
+from eljax.base.pytree import Array, record, replace
 from eljax.base.status import Status, first_status, worst
-from eljax.likelihoods import step_box
-from eljax.likelihoods.base import Constrained, Solution
+from eljax.likelihoods.base import Solution
 from eljax.likelihoods.censored_sample import CensoredSample, LifeTable
-from eljax.likelihoods.quantities import Quantity
 from eljax.likelihoods.step import Pinned, StepLikelihood
+from eljax.likelihoods.tallies import kernel_densities
 from eljax.solvers.hazards import shift_hazards, survival_curve
-from eljax.solvers.implicit import frozen
-from eljax.solvers.linalg import dot
 from eljax.solvers.product_limit import square_root
 from eljax.solvers.settings import Settings
 
@@ -44,6 +40,11 @@ class CensoredQuantiles(StepLikelihood):
         return jnp.asarray(self.q)
 
     @property
+    def horizons(self) -> Array:
+        end = jnp.where(self.sample.ends_censored, self.sample.follow_up, jnp.inf)
+        return jnp.full(len(self.q), end)
+
+    @property
     def nobs(self) -> Array:
         return self.sample.counts.sum()
 
@@ -69,24 +70,6 @@ class CensoredQuantiles(StepLikelihood):
         follows = pinned & (previous == q[:, None])
         slopes = jnp.where(follows, found.shifts, 0.0).sum(axis=1) - found.shifts
         return Pinned(found.statistic, slopes, survival_curve(found.hazards), found.status)
-
-    def constrain(self, quantity: Quantity, value: Array) -> Constrained:
-        if not quantity.selects:
-            return super().constrain(quantity, value)
-        # Mass beyond the follow-up may lie anywhere, so a quantile there only asks that enough
-        # is left. The grid cannot tell such values apart, and their order is checked here.
-        self, value = frozen((self, value))
-        involved = quantity.involved
-        rows, q = self.grid[involved], self.levels[involved]
-        unseen = self.sample.ends_censored & (value > self.sample.follow_up)
-        lower = step_box.count_below(rows, value)
-        upper = step_box.count_below(rows, value, inclusive=True) + unseen
-        box = step_box.box_on(self, involved, lower, upper)
-        found = step_box.solve_box(self, *box, step_box.unconstrained(self), jnp.inf)
-        theta = step_box.quantile_range(self, found.state)[0].at[involved].set(value)
-        crossed = jnp.any((q[:, None] < q) & (value[:, None] > value))
-        impossible = Constrained(jnp.inf, theta, jnp.int32(Status.OUTSIDE_HULL))
-        return select(crossed, impossible, Constrained(found.statistic, theta, found.status))
 
     def world(self, rows: int | None) -> Self:
         """Lifetimes from the fit constrained at its estimate, and censoring as it was seen."""
@@ -128,16 +111,10 @@ def _fit(sample: CensoredSample, q: Array, settings: Settings) -> CensoredQuanti
 
 def _wald_frame(table: LifeTable, survival: Array, estimate: Array) -> Array:
     """Greenwood's covariance of F̂ at the quantiles, over a kernel estimate of the density."""
-    seen = table.events > 0
-    time, masses = jnp.where(seen, table.time, 0.0), -jnp.diff(survival)
-    shares = masses / masses.sum()
-    deviation = jnp.sqrt(dot(shares, (time - dot(shares, time)) ** 2))
-    passed = (1 - survival[1:]) / masses.sum()
-    lower, upper = (time[jnp.argmax(passed >= share)] for share in (0.25, 0.75))
-    spread = jnp.where(upper > lower, jnp.minimum(deviation, (upper - lower) / 1.34), deviation)
-    width = 0.9 * jnp.where(spread > 0, spread, 1.0) * table.events.sum() ** -0.2
-    distances = (time - estimate[:, None]) / width
-    density = dot(jnp.exp(-(distances**2) / 2), masses) / (width * math.sqrt(2 * math.pi))
-    reached = seen & (time <= estimate[:, None])
+    # The bandwidth comes from the part of the distribution that was seen.
+    seen, events = 1 - survival[-1], jnp.maximum(table.events.sum(), 2.0)
+    masses = jnp.broadcast_to(-jnp.diff(survival) / seen, (len(estimate), len(table.time)))
+    density = seen * kernel_densities(table.time, masses, events, estimate)
+    reached = table.time <= estimate[:, None]
     scale = survival[reached.sum(axis=1)] / density
     return square_root(reached * jnp.sqrt(table.variances) * scale[:, None])

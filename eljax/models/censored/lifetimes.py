@@ -1,16 +1,14 @@
-"""Checking times and event codes, and the values at which a curve is read."""
+"""Checking times and event codes."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from eljax.base.pytree import Array, is_traced, namespace
+from eljax.base.pytree import Array, is_traced
 from eljax.base.status import Status, first_status, worst
-from eljax.inference.layout import Layout
 from eljax.likelihoods.censored_sample import CensoredSample
-from eljax.models.containers import aligned, as_numbers
+from eljax.models.containers import aligned
 from eljax.models.data import as_column, prepare
 
 _CODING = "`event` must be true (or 1) where the event was seen, and false (or 0) where censored"
@@ -89,27 +87,3 @@ def _miscoded(codes: np.ndarray) -> str:
             "`status == k` treats the other causes as censoring."
         )
     return f"{_CODING}, but it holds {listed}. {remedy}"
-
-
-def read_values(
-    values: Any, keyword: str, stem: str, allowed: Callable[[Array], Array], rule: str
-) -> tuple[Array, Layout, Array]:
-    """One or several numbers as a vector, a parameter named for each, and their status."""
-    array = as_numbers(values, keyword)
-    if array.ndim > 1 or array.size == 0:
-        raise ValueError(
-            f"`{keyword}` must be a number or a list of numbers, but it has shape {array.shape}."
-        )
-    vector = array.reshape(-1)
-    valid = allowed(vector)
-    if is_traced(vector):
-        labels = [str(j) for j in range(len(vector))]
-    else:
-        labels = [np.format_float_positional(x, 12, fractional=False, trim="-") for x in vector]
-        if not valid.all():
-            raise ValueError(f"`{keyword}` must be {rule}, but it holds {vector[~valid][0]:g}.")
-        if len(set(labels)) < len(labels):
-            raise ValueError(f"`{keyword}` holds a value twice. Give each one once.")
-    names = [f"{stem}[{label}]" for label in labels] if array.ndim else [stem]
-    status = first_status((~namespace(valid).all(valid), Status.INVALID_INPUT))
-    return vector, Layout.array(array.shape, names), status

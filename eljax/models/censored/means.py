@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from eljax.base.pytree import Array, namespace, record
-from eljax.base.status import Status, worst
+from eljax.base.pytree import Array, is_traced, namespace, record
+from eljax.base.status import Status, first_status, worst
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.layout import Layout
 from eljax.likelihoods.censored_means import Surviving, Truncated, fit_censored_means
-from eljax.models.censored.lifetimes import read_lifetimes, read_values
+from eljax.models.censored.lifetimes import Lifetimes, read_lifetimes
+from eljax.models.containers import as_numbers
 from eljax.models.options import make_settings
 from eljax.models.user_equations import UserEquations, trace_equations
 
-_NO_PARAMETERS = Layout.vector(())
+_NO_PARAMETERS = Layout.of({})
 
 
 @record
@@ -82,9 +83,9 @@ def restricted_mean(
     >>> el.censored.restricted_mean(time, event, 8).estimate.round(3)
     array([6.238])
     """
-    limits = read_values(horizon, "horizon", "restricted_mean", _is_finite, "finite")
     lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
-    return _within_follow_up(Truncated, "horizon", limits, lifetimes, make_settings(max_steps, tol))
+    settings = make_settings(max_steps, tol)
+    return _up_to(Truncated, horizon, "horizon", "restricted_mean", lifetimes, settings)
 
 
 def survival(
@@ -103,24 +104,40 @@ def survival(
     >>> el.censored.survival(time, event, 4).estimate.round(3)
     array([0.714])
     """
-    limits = read_values(at, "at", "survival", _is_finite, "finite")
     lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
-    return _within_follow_up(Surviving, "at", limits, lifetimes, make_settings(max_steps, tol))
+    return _up_to(Surviving, at, "at", "survival", lifetimes, make_settings(max_steps, tol))
 
 
-def _is_finite(values: Array) -> Array:
-    return namespace(values).isfinite(values)
-
-
-def _within_follow_up(kind: Any, keyword: str, limits: Any, lifetimes: Any, settings: Any) -> Fit:
-    values, layout, status = limits
+def _up_to(
+    kind: type, limits: Any, keyword: str, stem: str, lifetimes: Lifetimes, settings: Any
+) -> Fit:
+    """The means of a function that is constant beyond each of `limits`."""
+    limits, labels, status = _read_limits(limits, keyword)
     likelihood = fit_censored_means(
-        kind(values), lifetimes.sample, settings, worst(status, lifetimes.status)
+        kind(limits), lifetimes.sample, settings, worst(status, lifetimes.status)
     )
     end, causes = lifetimes.open_end, {}
     if end is not None:
         causes[Status.NOT_ESTIMABLE] = (
-            f"`{keyword}` lies beyond the follow-up, which ends with a censoring at {end:.15g}. "
+            f"`{keyword}` lies beyond the follow-up, which ends with a censoring at {end!r}. "
             f"Nothing is estimable after that: choose `{keyword}` no larger"
         )
+    layout = Layout.vector([f"{stem}[{label}]" for label in labels])
     return make_fit(likelihood, layout, rows=lifetimes.rows, causes=causes)
+
+
+def _read_limits(values: Any, keyword: str) -> tuple[Array, list[str], Array]:
+    limits = as_numbers(values, keyword)
+    if limits.ndim > 1 or limits.size == 0:
+        raise ValueError(f"`{keyword}` must be a time or a list of them, not shape {limits.shape}.")
+    limits = limits.reshape(-1)
+    finite = namespace(limits).isfinite(limits)
+    if is_traced(limits):
+        labels = [str(j) for j in range(len(limits))]
+    else:
+        labels = [f"{limit:.12g}" for limit in limits]
+        if not finite.all():
+            raise ValueError(f"`{keyword}` must be finite, but it holds {limits[~finite][0]}.")
+        if len(set(labels)) < len(labels):
+            raise ValueError(f"`{keyword}` holds a time twice. Give each one once.")
+    return limits, labels, first_status((~finite.all(), Status.INVALID_INPUT))

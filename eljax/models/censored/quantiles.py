@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from eljax.base.pytree import is_traced
-from eljax.base.status import Status, first_status, worst
+from eljax.base.status import Status, worst
 from eljax.inference.fit import Fit, make_fit
+from eljax.inference.layout import Layout
 from eljax.likelihoods.censored_quantiles import fit_censored_quantiles
-from eljax.models.censored.lifetimes import read_lifetimes, read_values
+from eljax.models.censored.lifetimes import read_lifetimes
 from eljax.models.options import make_settings
+from eljax.models.quantile import read_levels
 
 
 def quantile(
@@ -31,11 +33,10 @@ def quantile(
     array([7.])
     """
     settings = make_settings(max_steps, tol)
-    rule = "strictly between 0 and 1"
-    q, layout, status = read_values(q, "q", "quantile", lambda q: (q > 0) & (q < 1), rule)
-    repeated = first_status(((q == q[:, None]).sum() > len(q), Status.INVALID_INPUT))
+    q, labels, status = read_levels(q)
+    layout = Layout.vector([f"quantile[{label}]" for label in labels])
     sample, rows, own = read_lifetimes(time, event, freq_weights, nan_policy)
-    likelihood = fit_censored_quantiles(sample, q, settings, worst(status, repeated, own))
+    likelihood = fit_censored_quantiles(sample, q, settings, worst(status, own))
     causes = {}
     if not is_traced(likelihood) and np.asarray(likelihood.solution.status):
         reached = 1 - np.asarray(likelihood.survival)[-1]
