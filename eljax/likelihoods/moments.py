@@ -21,6 +21,7 @@ from eljax.solvers.dual import Multiplier
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.linalg import cross, dot, whiten
 from eljax.solvers.settings import Settings
+from eljax.solvers.shared_dual import MOST_SHARED_EQUATIONS, shared_statistic
 
 # A bootstrap keeps its rows in multiples of this, so that nearby sizes share a compilation.
 _TRIM_STEP = 8
@@ -38,6 +39,7 @@ class Moments(SmoothLikelihood):
     chances: Array | None
     settings: Settings
     unit_weights: bool = static()
+    is_resample: bool = static(default=False)
 
     def refit(self, sample: Sample, start: Array) -> Self:
         """The likelihood of another sample, with the same settings."""
@@ -82,7 +84,11 @@ class Moments(SmoothLikelihood):
         return self.sample.statistic(theta, inner)
 
     def at(self, theta: Array) -> tuple[Array, Array]:
-        dual = self.sample.solve(theta, self.settings)
+        sample = self.sample
+        if self.is_resample and not sample.adjusted and len(self.drift) <= MOST_SHARED_EQUATIONS:
+            values = sample.values(theta)
+            return shared_statistic(values, sample.weights, sample.divergence, self.settings)
+        dual = sample.solve(theta, self.settings)
         return dual.statistic, dual.status
 
     def variant(self, method: Any, quantity: Quantity) -> Likelihood:
@@ -123,7 +129,7 @@ class Moments(SmoothLikelihood):
         # A failed refit is NaN, which fails whatever uses it. Without its status, a test that
         # fixes every parameter does not depend on the refit, and the compiler drops it.
         solution = refitted.solution._replace(status=jnp.int32(Status.CONVERGED))
-        return replace(refitted, solution=solution)
+        return replace(refitted, solution=solution, is_resample=True)
 
     def _unit_masses(self, sample: Sample) -> Array:
         if self.least is None:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from eljax.base.pytree import Array
 
@@ -18,11 +19,23 @@ def draw_counts(
     if not unit_weights and total is None:
         draws = jnp.round(weights.sum())
         return jax.random.multinomial(key, draws, weights / weights.sum(), dtype=float)
-    bits = jax.random.bits(key, (size,), jnp.uint32)
-    position = bits * (weights.sum() / 2.0**32)
+    position = _uniforms(key, size) * weights.sum()
     if unit_weights:
         rows = position.astype(jnp.int32)
     else:
         rows = jnp.searchsorted(jnp.cumsum(weights), position, side="right")
     drawn = weights if total is None else 1.0 * (jnp.arange(size) < total)
     return jnp.zeros(size).at[rows].add(drawn, mode="promise_in_bounds")
+
+
+def _uniforms(key: Array, size: int) -> Array:
+    """SplitMix64 (Steele, Lea and Flood, 2014), seeded by the key.
+
+    JAX's own generator would take a quarter of a bootstrap's time.
+    """
+    words = jax.random.key_data(key).astype(jnp.uint64)
+    counters = jnp.arange(1, size + 1, dtype=jnp.uint64)
+    state = (words[0] << 32 | words[1]) + counters * np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> 27)) * np.uint64(0x94D049BB133111EB)
+    return ((state ^ (state >> 31)) >> 24).astype(jnp.int64) * 2.0**-40

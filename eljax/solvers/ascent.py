@@ -1,6 +1,6 @@
 """Damped Newton steps on the dual, from a given start and in given coordinates."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,51 +10,87 @@ from eljax.solvers.divergences import Divergence
 from eljax.solvers.linalg import cross, dot, eliminate
 
 
+class Columns(Protocol):
+    """Roughly white r × n values. Those without weight count as zero."""
+
+    @property
+    def values(self) -> Array: ...
+
+    def total(self, weights: Array) -> Array:
+        """Σ wᵢ gᵢ."""
+
+    def gram(self, weights: Array) -> Array:
+        """Σ wᵢ gᵢ gᵢᵀ."""
+
+    def scores(self, step: Array) -> Array:
+        """Each stepᵀgᵢ."""
+
+    def leeway(self, step: Array) -> Array:
+        """How far below zero a score may be and still count as zero, or None for not at all."""
+
+
+class OwnColumns(NamedTuple):
+    """Values that were whitened for one vector of weights, and are zero where it is."""
+
+    values: Array
+
+    @classmethod
+    def of(cls, values: Array, weights: Array, whitener: Array) -> "OwnColumns":
+        return cls(jnp.where(weights > 0, dot(whitener, values), 0.0))
+
+    def total(self, weights: Array) -> Array:
+        return dot(self.values, weights)
+
+    def gram(self, weights: Array) -> Array:
+        return cross(self.values * weights, self.values)
+
+    def scores(self, step: Array) -> Array:
+        return dot(step, self.values)
+
+    def leeway(self, step: Array) -> Array:
+        return None
+
+
 class Ascent(NamedTuple):
-    """Where the steps ended, and the last of them. Its sizes are relative changes of rows."""
+    """Where the steps ended, and the last of them. Its size is the rows' largest relative change."""
 
     z: Array
     moved: Array  # the multiplier's whole change
     step: Array
     factor: Array  # whitens the Hessian that gave the step
     decrement: Array  # squared
-    fall: Array
     size: Array
-    count: Array
-
-    @property
-    def separates(self) -> Array:
-        """Whether the step raises some rows and lowers none, which proves the dual unbounded."""
-        return (self.fall <= 0) & (self.size > 0)
+    separates: Array  # it raises some rows and lowers none, which proves the dual unbounded
+    taken: Array
 
 
 def ascend(
-    values: Array, weights: Array, z: Array, divergence: Divergence, goal: float, limit: Array
+    columns: Columns, weights: Array, z: Array, divergence: Divergence, goal: Array, limit: Array
 ) -> Ascent:
     """Step until a step's size is at most `goal`, or it separates, or `limit` are taken.
 
-    `values` is r × n, roughly white, and zero in rows without weight. The loop needs no
-    logarithm: how far each row moves, relative to itself, both damps a step and ends the loop.
+    The loop needs no logarithm: how far each row moves, relative to itself, both damps a step
+    and ends the loop.
     """
 
     def unfinished(state: Ascent) -> Array:
-        return (state.size > goal) & ~state.separates & (state.count < limit)
+        return (state.size > goal) & ~state.separates & (state.taken < limit)
 
     def advance(state: Ascent) -> Ascent:
         z = state.z
-        gradient = dot(values, weights * divergence.slope(z))
-        factor, _ = eliminate(cross(values * (weights * divergence.curvature(z)), values))
-        white = dot(factor, gradient)
+        factor, _ = eliminate(columns.gram(weights * divergence.curvature(z)))
+        white = dot(factor, columns.total(weights * divergence.slope(z)))
         step = dot(white, factor)
-        change = dot(step, values)
+        change, leeway = columns.scores(step), columns.leeway(step)
         relative = change * divergence.sensitivity(z)
         fall, size = -relative.min(), jnp.abs(relative).max()
+        separates = (size > 0.5) & (fall <= 0 if leeway is None else (change + leeway).min() >= 0)
         share = jnp.where(fall < 0.5, 1.0, divergence.damping(fall))
-        moved = state.moved + share * step
-        return Ascent(
-            z + share * change, moved, step, factor, dot(white, white), fall, size, state.count + 1
-        )
+        moved, decrement = state.moved + share * step, dot(white, white)
+        z += share * change
+        return Ascent(z, moved, step, factor, decrement, size, separates, state.taken + 1)
 
-    zero, one = jnp.zeros(len(values)), jnp.ones(())
-    start = Ascent(z, zero, zero, jnp.eye(len(values)), one, one, one * jnp.inf, jnp.int32(0))
+    count = len(columns.values)
+    zero, large = jnp.zeros(count), jnp.full((), jnp.inf)
+    start = Ascent(z, zero, zero, jnp.eye(count), large, large, jnp.bool_(False), jnp.int32(0))
     return jax.lax.while_loop(unfinished, advance, start)

@@ -11,7 +11,7 @@ from eljax.base.compiled import compiled
 from eljax.base.errors import require_x64
 from eljax.base.pytree import Array, namespace, record, to_host
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok
-from eljax.solvers.ascent import ascend
+from eljax.solvers.ascent import OwnColumns, ascend
 from eljax.solvers.divergences import DIVERGENCES, Divergence
 from eljax.solvers.implicit import frozen, implicit
 from eljax.solvers.linalg import dot, whiten
@@ -144,12 +144,12 @@ def _search(
 
     def run_round(state: Any) -> Any:
         found, _, count, z = state
-        white = jnp.where(weights > 0, dot(found.whitener, values), 0.0)
+        white = OwnColumns.of(values, weights, found.whitener)
         limit = jnp.minimum(_ROUND, settings.max_steps - count)
         ascent = ascend(white, weights, z, divergence, goal, limit)
         direction = dot(ascent.step, found.whitener) * scales
         slack = _FACE_ANGLE * jnp.sqrt(dot(direction, direction)) * lengths
-        on_face = (dot(ascent.step, white) >= -slack).all() & (ascent.size > 0.5)
+        on_face = (white.scores(ascent.step) >= -slack).all() & (ascent.size > 0.5)
         status = first_status(
             (ascent.size <= goal, Status.CONVERGED),
             (ascent.separates | on_face, Status.OUTSIDE_HULL),
@@ -158,7 +158,7 @@ def _search(
         )
         value = found.value + dot(ascent.moved, found.whitener)
         found = Multiplier(value, dot(ascent.factor, found.whitener))
-        return found, status, count + ascent.count, ascent.z
+        return found, status, count + ascent.taken, ascent.z
 
     # The first whitening ignores the weights, so that a batch of resamples shares it.
     start = Multiplier(jnp.zeros(len(values)), whiten(values)[0])

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
-from eljax.solvers.ascent import ascend
+from eljax.solvers.ascent import OwnColumns, ascend
 from eljax.solvers.divergences import Divergence
 from eljax.solvers.dual import Multiplier, objective, row_scores
 from eljax.solvers.expansion import Expansion
@@ -24,7 +24,7 @@ def solve_warm(
     z = row_scores(values, weights, guess.value)
     lowest = z.min()
     shrink = jnp.where(lowest > divergence.lowest, 1.0, 0.9 * divergence.lowest / lowest)
-    white = jnp.where(weights > 0, dot(guess.whitener, values), 0.0)
+    white = OwnColumns.of(values, weights, guess.whitener)
     ascent = ascend(white, weights, shrink * z, divergence, _ROUGH_STEP, _MOST_STEPS)
     found = Multiplier(
         shrink * guess.value + dot(ascent.moved, guess.whitener), dot(ascent.factor, guess.whitener)

@@ -1,0 +1,74 @@
+"""The dual's statistic for a batch of resamples, which differ only in their counts.
+
+The values and their pairwise products are then shared, and the batch's gradients and Hessians
+are matrix products against them.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array
+from eljax.base.status import Status, first_status, nan_unless_ok
+from eljax.solvers.ascent import ascend
+from eljax.solvers.divergences import Divergence
+from eljax.solvers.dual import maximise, objective
+from eljax.solvers.implicit import already_computed, frozen
+from eljax.solvers.linalg import dot, whiten
+from eljax.solvers.settings import Settings
+
+# The products take r (r + 1) / 2 numbers for each row.
+MOST_SHARED_EQUATIONS = 16
+# Shared values cannot be whitened afresh near a face, so one must be recognised sooner.
+_FACE_ANGLE = 1e-9
+
+
+class _SharedColumns(NamedTuple):
+    values: Array
+    products: Array
+    lengths: Array
+    drawn: Array
+
+    def total(self, weights: Array) -> Array:
+        return self.values @ weights
+
+    def gram(self, weights: Array) -> Array:
+        index = np.arange(len(self.values))
+        high, low = np.maximum.outer(index, index), np.minimum.outer(index, index)
+        return (self.products @ weights)[high * (high + 1) // 2 + low]
+
+    def scores(self, step: Array) -> Array:
+        return jnp.where(self.drawn, step @ self.values, 0.0)
+
+    def leeway(self, step: Array) -> Array:
+        return _FACE_ANGLE * jnp.sqrt(dot(step, step)) * self.lengths
+
+
+def shared_statistic(
+    values: Array, counts: Array, divergence: Divergence, settings: Settings
+) -> tuple[Array, Array]:
+    """The statistic of r × n `values` under whole `counts`, and a status."""
+    inputs = values, counts
+    values, counts = frozen(inputs)
+    white = dot(whiten(values)[0], values)
+    high, low = np.tril_indices(len(white))
+    columns = _SharedColumns(
+        white, white[high] * white[low], jnp.sqrt((white**2).sum(0)), counts > 0
+    )
+    # A last step of this size leaves an error in the statistic below the tolerance.
+    goal = (settings.tol / counts.sum()) ** 0.25
+    ascent = ascend(columns, counts, jnp.zeros_like(counts), divergence, goal, settings.max_steps)
+    status = first_status(
+        (ascent.size <= goal, Status.CONVERGED),
+        (ascent.separates, Status.OUTSIDE_HULL),
+        otherwise=Status.NOT_CONVERGED,
+    )
+    statistic = jnp.where(ascent.separates, jnp.inf, objective(ascent.z, counts, divergence))
+    exact = functools.partial(_statistic, divergence, settings)
+    return nan_unless_ok(status, already_computed(exact, statistic, inputs)), status
+
+
+def _statistic(divergence: Divergence, settings: Settings, inputs: Any) -> Array:
+    return maximise(*inputs, divergence, settings).statistic  # type: ignore[call-arg]
