@@ -14,7 +14,14 @@ T = TypeVar("T")
 
 # That pass splits every sum over more than 32 rows into kernels that cannot be fused with what
 # they add up. Without it the solvers compile, and run, in about half the time on a CPU.
-COMPILER_OPTIONS = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+COMPILER_OPTIONS: dict[str, Any] = {
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_prefer_vector_width": 512,
+}
+if jax.__version_info__ < (0, 10):
+    # The older code generator, which later versions lack, takes half as long for the same speed.
+    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 def current_trace() -> Any:
