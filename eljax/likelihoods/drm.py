@@ -16,7 +16,8 @@ from eljax.likelihoods.tallies import covariance_root, draw_within
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.implicit import already_computed, frozen, implicit
 from eljax.solvers.linalg import cross, dot, eliminate, whiten
-from eljax.solvers.saddle import Constraints, Pool, expand, find_saddle, mixture
+from eljax.solvers.saddle import find_saddle
+from eljax.solvers.tilting import Pool, evaluate, expand, masses_at
 from eljax.solvers.settings import Settings
 
 
@@ -46,7 +47,7 @@ def maximise_dual(pool: Pool, start: Array, settings: Settings, needed: Array = 
     if not len(start):  # one sample has no tilt
         return Maximum(start, jnp.zeros(()), jnp.zeros((0, 0)), start, jnp.int32(0))
     start = frozen(start)
-    found = find_saddle(frozen(pool), Constraints.none(pool), start, start, settings, needed=needed)
+    found = find_saddle(frozen(pool), None, start, settings, needed=needed)
     solved = found.status == Status.CONVERGED
     tilts = implicit(_gradient, jnp.where(solved, found.point, 0.0), pool, solved)
     value, hessian = already_computed(_height, (found.value, found.hessian), (pool, tilts), solved)
@@ -54,24 +55,18 @@ def maximise_dual(pool: Pool, start: Array, settings: Settings, needed: Array = 
 
 
 def _gradient(tilts: Array, pool: Pool) -> Array:
-    return expand(pool, Constraints.none(pool), tilts).gradient
+    return expand(pool, tilts).gradient
 
 
 def _height(inputs: tuple[Pool, Array]) -> tuple[Array, Array]:
     pool, tilts = inputs
-    local = expand(pool, Constraints.none(pool), tilts)
+    local = expand(pool, tilts)
     return local.value, local.hessian
 
 
 def pool_of(basis: Array, counts: Array) -> Pool:
     """The pool for K × n counts."""
     return Pool(basis, counts.sum(0), cross(counts, basis))
-
-
-def fitted_masses(pool: Pool, tilts: Array) -> Array:
-    """K × n: each population's mass on each row."""
-    masses = mixture(pool, Constraints.none(pool), tilts)[0] * pool.weights
-    return masses / masses.sum(1, keepdims=True)
 
 
 @record
@@ -103,8 +98,12 @@ class Tilts(SmoothLikelihood):
     def spread(self) -> Array | None:
         return self.true_frame
 
+    def masses(self) -> Array:
+        """K × n: each population's fitted mass on each row."""
+        return masses_at(self.pool, self.maximum.tilts)
+
     def probabilities(self) -> Array:
-        return fitted_masses(self.pool, self.maximum.tilts)[0]
+        return self.masses()[0]
 
     def posed(self, quantity: Quantity) -> Likelihood:
         has_constant = (np.asarray(quantity.involved) % len(self.basis.values) == 0).any()
@@ -124,7 +123,7 @@ class Tilts(SmoothLikelihood):
 
     def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
         pool, directions = self.pool, self._whitened(frame.T)
-        local = expand(pool, Constraints.none(pool), self._tilts_at(theta))
+        local = expand(pool, self._tilts_at(theta))
         hessian = -2 * directions @ local.hessian @ directions.T
         value = 2 * (self.maximum.value - local.value)
         gradient = -2 * dot(directions, local.gradient)
@@ -134,9 +133,7 @@ class Tilts(SmoothLikelihood):
         return self.statistic(theta, ()), jnp.int32(Status.CONVERGED)
 
     def statistic(self, theta: Array, inner: Any) -> Array:
-        pool = self.pool
-        value = mixture(pool, Constraints.none(pool), self._tilts_at(theta))[2]
-        return 2 * (self.maximum.value - value)
+        return 2 * (self.maximum.value - evaluate(self.pool, self._tilts_at(theta))[1])
 
     def resample(self, key: Array) -> Self:
         counts = draw_within(key, self.counts, self.counts.sum(1), self.capacity)

@@ -8,7 +8,7 @@ from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, select, static
 from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import Likelihood, Solution
-from eljax.likelihoods.drm import Tilts, fitted_masses, maximise_dual, pool_of
+from eljax.likelihoods.drm import Tilts, maximise_dual, pool_of
 from eljax.likelihoods.quantities import Quantity
 from eljax.likelihoods.step import Pinned, StepLikelihood
 from eljax.likelihoods.tallies import (
@@ -20,8 +20,9 @@ from eljax.likelihoods.tallies import (
     separate_quantiles,
 )
 from eljax.likelihoods.wald import Wald
-from eljax.solvers.linalg import solve
-from eljax.solvers.saddle import Constraints, Pool, expand, find_saddle, mixture
+from eljax.solvers.linalg import dot
+from eljax.solvers.saddle import find_saddle
+from eljax.solvers.tilting import Constraints, Pool, expand, masses_at
 from eljax.solvers.settings import Settings
 
 
@@ -84,33 +85,28 @@ class TiltedQuantiles(StepLikelihood):
     def fitted_state(self) -> Masses:
         return self.fitted
 
-    def constraints(self, cuts: Array, pinned: Array) -> Constraints:
-        """F(cuts) = τ, for those that are `pinned`."""
-        below = jnp.arange(len(self.values)) < cuts[:, None]
-        return Constraints(self.owners, pinned[:, None] * (below - self.q[:, None]), pinned)
-
     def pin(self, cuts: Array, pinned: Array, start: Masses, ceiling: Array) -> Pinned:
-        constraints, size = self.constraints(cuts, pinned), len(start.point) - len(cuts)
+        constraints, count = Constraints(self.owners, cuts, self.q, pinned), len(cuts)
         impossible = jnp.any(pinned & (cuts >= (self.values < jnp.inf).sum()))
         needed = pinned.any() & ~impossible & (self.solution.status == Status.CONVERGED)
-        guess = start.point * jnp.append(jnp.ones(size), pinned)
-        # Short of the saddle point, D can overstate the statistic, but by less than twice.
+        # A multiplier that is let go hands its share of the total back to its population's.
+        released = start.point[-count:] * ~pinned
+        owned = jnp.arange(len(self.counts))[:, None] == self.owners
+        changes = [jnp.zeros(self.pool.tilt_count), dot(owned, released * self.q), -released]
+        guess = start.point + jnp.concatenate(changes)
+        # Off the exact path the fall in the likelihood may be overstated, so it counts half.
         floor = self.height - (ceiling + 5)
         found = find_saddle(
-            self.pool, constraints, self.fitted.point, guess, self.settings, floor, needed
+            self.pool, constraints, guess, self.settings, self.fitted.point, floor, needed
         )
         statistic = jnp.where(found.value < floor, 1, 2) * (self.height - found.value)
-        masses = mixture(self.pool, constraints, found.point)[0] * self.pool.weights
-        masses /= masses.sum(1, keepdims=True)
+        masses = masses_at(self.pool, found.point, constraints)
         state = select(
             needed, Masses(found.point, masses, jnp.where(pinned, cuts, -1)), self.fitted
         )
-        status = first_status(
-            (impossible, Status.OUTSIDE_HULL),
-            (found.status != Status.CONVERGED, Status.NOT_CONVERGED),
-        )
-        statistic = jnp.where(impossible, jnp.inf, jnp.where(needed, statistic, 0.0))
-        return Pinned(statistic, -state.point[size:], state, status)
+        status = first_status((impossible, Status.OUTSIDE_HULL), otherwise=found.status)
+        statistic = jnp.where(status == Status.CONVERGED, jnp.where(needed, statistic, 0), jnp.inf)
+        return Pinned(statistic, -state.point[-count:], state, status)
 
     def cdf(self, state: Masses, cuts: Array) -> Array:
         below = jnp.arange(len(self.values)) < cuts[:, None]
@@ -126,7 +122,7 @@ class TiltedQuantiles(StepLikelihood):
         places, present = occupied(counts.sum(0))
         counts = counts[:, places] * present
         pool = pool_of(self.pool.basis[:, places], counts)
-        maximum = maximise_dual(pool, self.fitted.point[: -len(self.q)], self.settings)
+        maximum = maximise_dual(pool, self.fitted.point[: pool.tilt_count], self.settings)
         drawn = replace(self, values=self.values[places], counts=counts, pool=pool)
         return _estimated(replace(drawn, height=maximum.value), maximum.tilts, maximum.status)
 
@@ -161,16 +157,17 @@ def _estimated(likelihood: Any, tilts: Array, status: Array) -> Any:
     """The likelihood with its fitted masses, its quantiles and Chen and Liu's covariance."""
     pool, owners, q = likelihood.pool, likelihood.owners, likelihood.q
     values = jnp.where(pool.weights > 0, likelihood.values, jnp.inf)
-    masses = fitted_masses(pool, tilts)
-    fitted = Masses(jnp.append(tilts, 0 * q), masses, jnp.full(len(q), -1))
+    masses = masses_at(pool, tilts)
+    fitted = Masses(
+        jnp.append(tilts, jnp.zeros(len(masses) + len(q))), masses, jnp.full(len(q), -1)
+    )
     estimate = quantiles_of(values, masses[owners], q[:, None])[:, 0]
 
     # n (F̂ − τ) is the gradient in λ, and the Schur complement of D's Hessian is its covariance.
-    constraints = likelihood.constraints((values <= estimate[:, None]).sum(1), q > 0)
-    hessian, size = expand(pool, constraints, fitted.point).hessian, len(tilts)
-    covariance, mixed = hessian[size:, size:], hessian[:size, size:]
-    if size:
-        covariance += mixed.T @ solve(-hessian[:size, :size], mixed)
+    constraints = Constraints(owners, (values <= estimate[:, None]).sum(1), q, q > 0)
+    hessian, rest = expand(pool, fitted.point, constraints).hessian, len(fitted.point) - len(q)
+    mixed = hessian[:rest, rest:]
+    covariance = hessian[rest:, rest:] - mixed.T @ jnp.linalg.solve(hessian[:rest, :rest], mixed)
     densities = kernel_densities(values, masses[owners], pool.sizes[owners], estimate)
     frame = covariance_root(covariance) / (pool.sizes.sum() * densities[:, None])
     solution = Solution(estimate, frame, status)

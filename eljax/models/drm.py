@@ -15,7 +15,7 @@ from eljax.inference.fit import Fit, make_fit
 from eljax.inference.layout import Layout
 from eljax.inference.plots import require_one
 from eljax.inference.tests import Test, make_test
-from eljax.likelihoods.drm import Tilts, fit_tilts, fitted_masses
+from eljax.likelihoods.drm import Tilts, fit_tilts
 from eljax.likelihoods.drm_quantiles import fit_tilted_quantiles
 from eljax.models.data import Prepared, as_numbers, as_samples, bucket, prepare
 from eljax.models.drm_bases import evaluate_basis
@@ -242,4 +242,4 @@ def _read_pairs(which: Any) -> tuple[list[Any], list[Any]]:
 
 @compiled
 def _masses(likelihood: Tilts) -> Array:
-    return fitted_masses(likelihood.pool, likelihood.maximum.tilts)
+    return likelihood.masses()

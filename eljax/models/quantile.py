@@ -70,8 +70,8 @@ def read_levels(q: Any, populations: Any = 0) -> tuple[Array, list[str], Array]:
         )
     if not inside.all():
         raise ValueError(
-            f"A quantile's probability must lie strictly between 0 and 1, not {levels[~inside][0]:g}"
-            ". The 20th percentile is 0.2."
+            "A quantile's probability must lie strictly between 0 and 1, not "
+            f"{levels[~inside][0]:g}. The 20th percentile is 0.2."
         )
     if repeated.any():
         raise ValueError(f"The {levels[repeated][0]:g} quantile is asked for twice. Give it once.")

@@ -1,11 +1,10 @@
-"""The density ratio model's dual D(θ, λ), and Newton's method for its saddle point.
+"""Newton's method for the saddle point of the density ratio model's dual.
 
-    D = Σᵣ θᵣᵀ tᵣ − Σ w log h,    h = Σᵣ ρᵣ eᵣ + Σⱼ λⱼ e_r(j) cⱼ,    eᵣ = exp(θᵣᵀ q)
-
-Here cⱼ = 1(x ≤ ξⱼ) − τⱼ, and θ₀ = 0. Without constraints the saddle point is the fit.
+It solves for the tilts and the multipliers together: at a given tilt, no masses may meet the
+constraints. The problem is not convex, so damped steps must stay near a path of solutions.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,50 +13,26 @@ import numpy as np
 from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status
 from eljax.solvers.settings import Settings
+from eljax.solvers.tilting import Constraints, Local, Pool, expand
 
-# A step this long that gains nothing is heading for infinity.
+# Where a path starts, and the least share of a Newton step before it is given up for the next:
+# - a nearby solution, from which only full steps are safe;
+# - the fit, from which damped steps move each τ from its fitted value;
+# - equal populations. Unlike the fit, they give every observation some mass, however far out.
+_NEARBY, _FIT, _EQUAL = range(3)
+_LEAST_SHARES = np.array([1.0, 2e-3, 1e-11])
+_STEPS_FROM_FIT = 60
+# A step of the tilts this long that gains nothing is heading for infinity.
 _ESCAPE_STEP, _ESCAPE_GAIN = 0.05, 1e-10
-_SHORTEST_SHARE = 1e-9
-
-
-class Pool(NamedTuple):
-    """The pooled samples: a white d × n `basis` whose first row is 1, and each row's weight.
-
-    `totals` is K × d, the sums of the basis over each sample, so it starts with their sizes.
-    """
-
-    basis: Array
-    weights: Array
-    totals: Array
-
-    @property
-    def sizes(self) -> Array:
-        return self.totals[:, 0]
-
-
-class Constraints(NamedTuple):
-    """The population of each constraint, and its p × n values cⱼ, which are zero if it is off."""
-
-    populations: Array
-    values: Array
-    active: Array
-
-    @classmethod
-    def none(cls, pool: Pool) -> "Constraints":
-        return cls(np.zeros(0, dtype=int), np.zeros((0, len(pool.weights))), np.zeros(0, bool))
-
-
-class Local(NamedTuple):
-    """D at a point, which is the flat θ followed by λ, with its derivatives."""
-
-    point: Array
-    value: Array
-    gradient: Array
-    hessian: Array
+# Multipliers this large leave some observations no mass: the path has met the edge of the hull.
+_DIVERGED = 1e4
+# Where the last path folds back, a spring on the tilts carries them over to the next maximum.
+# It is fixed anew, and weakened, each time that they come to rest.
+_FIRST_SPRING, _LAST_SPRING, _AT_REST = 0.02, 1e-4, 1e-2
 
 
 class Saddle(NamedTuple):
-    """Where Newton's method ended, and its last step. SINGULAR means that it was escaping."""
+    """Where Newton's method ended, and its last step. SINGULAR means that the tilts escaped."""
 
     point: Array
     value: Array
@@ -65,57 +40,6 @@ class Saddle(NamedTuple):
     hessian: Array
     status: Array
     count: Array
-
-
-def mixture(pool: Pool, constraints: Constraints, point: Array) -> tuple[Array, Array, Array]:
-    """eᵣ / h and the share of h that each population has, both K × n, and D."""
-    count, width = pool.totals.shape
-    tilts = jnp.concatenate([jnp.zeros(width), point[: (count - 1) * width]]).reshape(count, width)
-    exponents = sum(tilts[:, k, None] * pool.basis[k] for k in range(width))
-    top = jax.lax.stop_gradient(jnp.max(exponents, axis=0))
-    tilted = jnp.exp(exponents - top)
-    factors = (pool.sizes / pool.sizes.sum())[:, None]
-    for j, multiplier in enumerate(point[(count - 1) * width :]):
-        own = jnp.where(jnp.arange(count) == constraints.populations[j], multiplier, 0.0)
-        factors = factors + own[:, None] * constraints.values[j]
-    height = jnp.where(pool.weights > 0, (tilted * factors).sum(0), 1.0)
-    value = (tilts * pool.totals).sum() - (pool.weights * (jnp.log(height) + top)).sum()
-    ratios = tilted * (1 / height)
-    return ratios, ratios * factors, value
-
-
-def expand(pool: Pool, constraints: Constraints, point: Array) -> Local:
-    """D to second order.
-
-    Every entry of the gradient and the Hessian is a sum of a product of two shares and two
-    basis functions. So one matrix product of those two tables gives them all.
-    """
-    ratios, shares, value = mixture(pool, constraints, point)
-    count, width = pool.totals.shape
-    pulls = ratios[constraints.populations] * constraints.values
-    terms = jnp.concatenate([jnp.ones_like(shares[:1]), shares[1:], pulls])
-    (left, left_places), (right, right_places) = _products(terms), _products(pool.basis)
-    sums = (left @ (right * pool.weights).T)[left_places[:, :, None, None], right_places]
-
-    free, pins = slice(1, count), slice(count, None)
-    gradient = jnp.append(pool.totals[1:] - sums[0, free, 0], -sums[0, pins, 0, 0])
-    diagonal = np.eye(count - 1)[:, :, None, None] * sums[0, free]
-    size = (count - 1) * width
-    tilt_tilt = (sums[free, free] - diagonal).transpose(0, 2, 1, 3).reshape(size, size)
-    own = (jnp.arange(1, count)[:, None] == constraints.populations)[:, :, None]
-    tilt_pin = (sums[free, pins, 0] - own * sums[0, pins, 0]).transpose(0, 2, 1)
-    tilt_pin = tilt_pin.reshape(size, len(pulls))
-    pin_pin = sums[pins, pins, 0, 0] + jnp.diag(1.0 * ~constraints.active)
-    hessian = jnp.block([[tilt_tilt, tilt_pin], [tilt_pin.T, pin_pin]])
-    return Local(point, value, gradient, hessian)
-
-
-def _products(rows: Array) -> tuple[Array, np.ndarray]:
-    """The product of each two rows, once, and the place of each pair among them."""
-    first, second = np.triu_indices(len(rows))
-    places = np.zeros((len(rows), len(rows)), dtype=int)
-    places[first, second] = places[second, first] = np.arange(len(first))
-    return rows[first] * rows[second], places
 
 
 class _Progress(NamedTuple):
@@ -124,64 +48,90 @@ class _Progress(NamedTuple):
     here: Local
     step: Array
     share: Array
-    is_warm: Array
+    path: Array
+    spring: Array
+    anchor: Array
     status: Array
     count: Array
 
 
 def find_saddle(
     pool: Pool,
-    constraints: Constraints,
-    origin: Array,
+    constraints: Constraints | None,
     guess: Array,
     settings: Settings,
+    fit: Array | None = None,
     floor: Array = -np.inf,
     needed: Array = True,
 ) -> Saddle:
-    """Solve ∇D = 0 in θ and λ together, from `guess` if full steps contract from there.
+    """Solve ∇D = 0, starting from `guess`, and failing that from the `fit` and from no tilt.
 
-    Otherwise it starts again from `origin` with damped steps. From the fit, those follow the
-    solutions as each τ moves from its fitted value, so they stay with the saddle point that is
-    the constrained maximum. D falls along that path, which ends early once it is below `floor`.
+    The likelihood falls along the path from the fit, which ends early once it is below `floor`.
     """
-    size = pool.totals.size - pool.totals.shape[1]
+    size, zero = pool.tilt_count, jnp.zeros_like(guess)
 
     def advance(state: _Progress) -> _Progress:
-        fresh = state.share == 0
-        trial = expand(pool, constraints, state.here.point + state.share * state.step)
-        hessians = jnp.stack([trial.hessian, state.here.hessian])
-        step, correction = -jnp.linalg.solve(hessians, trial.gradient[None, :, None])[..., 0]
-        # Deuflhard's test: were ∇D linear, the old Hessian would ask for the rest of its step.
-        error = jnp.linalg.norm(correction - (1 - state.share) * state.step)
-        error /= state.share * jnp.linalg.norm(state.step)
-        gains = trial.gradient * step
-        decrement = jnp.abs(gains[:size].sum()) + jnp.abs(gains[size:].sum())
-        accepted = jnp.isfinite(trial.value + decrement) & (fresh | (error < 0.75))
-        fitting = jnp.where(jnp.isfinite(trial.value + error), 0.5 / error, 0.4)
-        longer = jnp.where(fresh | state.is_warm, 1.0, state.share * jnp.clip(fitting, 1.0, 4.0))
-        share = jnp.where(accepted, longer, state.share * jnp.clip(fitting, 0.1, 0.5))
-        short = jnp.linalg.norm(step) < _ESCAPE_STEP
-        beneath = accepted & ~state.is_warm & (trial.value < floor)
+        trial = expand(pool, state.here.point + state.share * state.step, constraints)
+        springs = state.spring * pool.sizes.sum() * (np.arange(len(guess)) < size)
+        trial = trial._replace(
+            gradient=trial.gradient - springs * (trial.point - state.anchor),
+            hessian=trial.hessian - jnp.diag(springs),
+        )
+        step, decrement, accepted, share = _judge(state, trial, size, settings.tol)
+        # The likelihood of the masses themselves, at the τ that the path has reached.
+        reached = trial.value - jnp.minimum((trial.point * trial.gradient)[size:].sum(), 0.0)
+        beneath = accepted & (state.path == _FIT) & (reached < floor)
+        trial = trial._replace(value=jnp.where(beneath, reached, trial.value))
+        here, step = select(accepted, (trial, step * ~beneath), (state.here, state.step))
+
+        at_rest = accepted & (state.spring > 0) & (decrement < _AT_REST)
+        settled = accepted & (state.spring == 0) & (decrement <= settings.tol)
+        converged = beneath | (settled & (jnp.linalg.norm(step[:size]) < _ESCAPE_STEP))
+        stuck = (share < jnp.asarray(_LEAST_SHARES)[state.path]) | (
+            (settled & (decrement < _ESCAPE_GAIN))
+            | ((state.path == _FIT) & (state.count >= _STEPS_FROM_FIT))
+        )
+        restart, ends = stuck & (state.path < _EQUAL) & ~converged, stuck & (state.path == _EQUAL)
         status = first_status(
-            ((accepted & short & (decrement <= settings.tol)) | beneath, Status.CONVERGED),
-            (state.is_warm, Status.NOT_CONVERGED),
-            (accepted & (decrement <= _ESCAPE_GAIN), Status.SINGULAR),
-            (share < _SHORTEST_SHARE, Status.SINGULAR),
+            (converged, Status.CONVERGED),
+            (ends & (jnp.linalg.norm(here.point[size:]) > _DIVERGED), Status.OUTSIDE_HULL),
+            (ends & (constraints is None), Status.SINGULAR),
             otherwise=Status.NOT_CONVERGED,
         )
-        here, step = select(accepted, (trial, step * ~beneath), (state.here, state.step))
-        restart = state.is_warm & ~accepted
+        origin = zero if fit is None else jnp.where(state.path == _NEARBY, fit, zero)
         here = here._replace(point=jnp.where(restart, origin, here.point))
-        share = jnp.where(restart, 0.0, jnp.minimum(share, 1.0))
-        return _Progress(here, step, share, state.is_warm & accepted, status, state.count + 1)
+        weaker = jnp.where(state.spring > _LAST_SPRING, state.spring / 2, 0.0)
+        spring = jnp.where(at_rest, weaker, state.spring)
+        spring = jnp.where(ends, jnp.maximum(8 * spring, _FIRST_SPRING), spring)
+        afresh = stuck | at_rest
+        anchor, path = jnp.where(afresh, here.point, state.anchor), state.path + restart
+        return _Progress(here, step, share * ~afresh, path, spring, anchor, status, state.count + 1)
 
-    def unfinished(state: _Progress) -> Any:
+    def unfinished(state: _Progress) -> Array:
         return (state.status == Status.NOT_CONVERGED) & (state.count < settings.max_steps)
 
-    zero = jnp.zeros_like(guess)
+    first = jnp.where(jnp.any(guess != 0), _FIT, _EQUAL)
+    first = first if fit is None else jnp.where(jnp.any(guess != fit), _NEARBY, _FIT)
     status = first_status((jnp.asarray(needed), Status.NOT_CONVERGED))
     here = Local(guess, jnp.zeros(()), zero, jnp.eye(len(guess)))
-    start = _Progress(here, zero, jnp.zeros(()), jnp.any(guess != origin), status, jnp.int32(0))
-    here, step, _, _, status, count = jax.lax.while_loop(unfinished, advance, start)
+    start = _Progress(here, zero, jnp.zeros(()), first, jnp.zeros(()), zero, status, jnp.int32(0))
+    here, step, *_, status, count = jax.lax.while_loop(unfinished, advance, start)
     value = here.value + (here.gradient * step).sum() / 2
     return Saddle(here.point + step, value, step, here.hessian, status, count)
+
+
+def _judge(state: _Progress, trial: Local, size: int, tol: float) -> tuple[Array, ...]:
+    """A trial's Newton step and squared decrement, whether to accept it, and the next share."""
+    hessians = jnp.stack([trial.hessian, state.here.hessian])
+    step, correction = -jnp.linalg.solve(hessians, trial.gradient[None, :, None])[..., 0]
+    gains = trial.gradient * step
+    decrement = jnp.abs(gains[:size].sum()) + jnp.abs(gains[size:].sum())
+    # Deuflhard's test: were ∇D linear, the old Hessian would ask for the rest of its step.
+    error = jnp.linalg.norm(correction - (1 - state.share) * state.step)
+    error /= state.share * jnp.linalg.norm(state.step)
+    fresh = state.share == 0
+    accepted = jnp.isfinite(trial.value + decrement) & (fresh | (decrement <= tol) | (error < 0.75))
+    factor = jnp.where(jnp.isfinite(trial.value + error), 0.5 / error, 0.4)
+    factor = jnp.where(accepted, jnp.clip(factor, 1.0, 4.0), jnp.clip(factor, 0.1, 0.5))
+    share = jnp.where(fresh, 1.0 * accepted, jnp.minimum(state.share * factor, 1.0))
+    return step, decrement, accepted, share

@@ -1,0 +1,129 @@
+"""The density ratio model's dual and its derivatives.
+
+    D = Σᵣ θᵣᵀ tᵣ − Σ w log h + n (Σᵣ νᵣ + Σⱼ λⱼ τⱼ)
+    h = Σᵣ (ρᵣ + νᵣ) eᵣ + Σⱼ λⱼ e_r(j) 1(x ≤ ξⱼ),    eᵣ = exp(θᵣᵀ q),    θ₀ = 0
+
+The fit maximises D(θ, 0, 0). At a saddle point νᵣ = −Σ λⱼ τⱼ over population r's constraints,
+which gives Zhang, Zhu and Chen's form. Left free, ν makes the gradient linear in τ, so that
+damped Newton steps keep each population's total at 1 and move only its quantiles.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array
+
+# Keeps the Hessian invertible where constraints repeat each other, as when all tilts are zero.
+_RIDGE = 1e-12
+
+
+class Pool(NamedTuple):
+    """The pooled samples: a white d × n `basis` whose first row is 1, and each row's weight.
+
+    `totals` is K × d, the sums of the basis over each sample, so it starts with their sizes.
+    """
+
+    basis: Array
+    weights: Array
+    totals: Array
+
+    @property
+    def sizes(self) -> Array:
+        return self.totals[:, 0]
+
+    @property
+    def tilt_count(self) -> int:
+        return self.totals.size - len(self.basis)
+
+
+class Constraints(NamedTuple):
+    """Population `owners[j]` has mass `levels[j]` on the first `cuts[j]` rows, where `active`."""
+
+    owners: Array
+    cuts: Array
+    levels: Array
+    active: Array
+
+
+class Local(NamedTuple):
+    """D with its derivatives at a point: the flat θ, and under constraints ν and λ after it."""
+
+    point: Array
+    value: Array
+    gradient: Array
+    hessian: Array
+
+
+def evaluate(
+    pool: Pool, point: Array, constraints: Constraints | None = None
+) -> tuple[Array, Array]:
+    """The K × n table of eᵣ / h, and D."""
+    terms, _, _, value = _terms(pool, point, constraints)
+    return terms[: len(pool.totals)], value
+
+
+def masses_at(pool: Pool, point: Array, constraints: Constraints | None = None) -> Array:
+    """K × n: each population's mass on each row."""
+    masses = evaluate(pool, point, constraints)[0] * pool.weights
+    return masses / masses.sum(1, keepdims=True)
+
+
+def expand(pool: Pool, point: Array, constraints: Constraints | None = None) -> Local:
+    """D to second order.
+
+    Each entry of the gradient and the Hessian combines sums over rows of two of h's terms times
+    two basis functions. So one matrix product, of those two tables of pairs, gives them all.
+    """
+    terms, multipliers, owned, value = _terms(pool, point, constraints)
+    (left, left_places), (right, right_places) = _products(terms), _products(pool.basis)
+    sums = (left @ (right * pool.weights).T)[left_places[:, :, None, None], right_places]
+
+    mixing, size = (owned * multipliers)[:, :, None, None], pool.tilt_count
+    by_population = (mixing[:, :, None] * sums).sum(1)
+    singles = by_population.sum(0)
+    mixed = (by_population - owned[:, :, None, None] * singles)[1:]
+    gradient = (pool.totals - (mixing * singles).sum(1)[:, 0])[1:].ravel()
+    hessian = (mixed[:, None] * mixing[1:]).sum(2).transpose(0, 2, 1, 3).reshape(size, size)
+    if constraints is None:
+        return Local(point, value, gradient, hessian)
+
+    active = jnp.append(np.ones(len(pool.totals), dtype=bool), constraints.active)
+    gradient = jnp.append(gradient, _targets(pool, constraints) - singles[:, 0, 0])
+    mixed = mixed[:, :, 0].transpose(0, 2, 1).reshape(size, len(terms))
+    convex = sums[:, :, 0, 0] * (1 + _RIDGE * np.eye(len(terms))) + jnp.diag(1.0 * ~active)
+    return Local(point, value, gradient, jnp.block([[hessian, mixed], [mixed.T, convex]]))
+
+
+def _terms(pool: Pool, point: Array, constraints: Constraints | None) -> tuple[Array, ...]:
+    """The terms of h over h, their multipliers, which population owns which, and D."""
+    (count, width), size = pool.totals.shape, pool.tilt_count
+    tilts = jnp.append(jnp.zeros(width), point[:size]).reshape(count, width)
+    exponents = sum(tilts[:, k, None] * pool.basis[k] for k in range(width))
+    top = jax.lax.stop_gradient(jnp.max(exponents, axis=0))
+    terms, multipliers = jnp.exp(exponents - top), pool.sizes / pool.sizes.sum()
+    owners, value = np.arange(count), (tilts * pool.totals).sum()
+    if constraints is not None:
+        below = jnp.arange(len(pool.weights)) < (constraints.cuts * constraints.active)[:, None]
+        terms = jnp.concatenate([terms, terms[constraints.owners] * below])
+        multipliers = jnp.append(multipliers, 0 * constraints.levels) + point[size:]
+        owners = jnp.append(owners, constraints.owners)
+        value += (point[size:] * _targets(pool, constraints)).sum()
+    height = jnp.where(pool.weights > 0, (multipliers[:, None] * terms).sum(0), 1.0)
+    value -= (pool.weights * (jnp.log(height) + top)).sum()
+    return terms * (1 / height), multipliers, np.arange(count)[:, None] == owners, value
+
+
+def _targets(pool: Pool, constraints: Constraints) -> Array:
+    shares = jnp.append(np.ones(len(pool.totals)), constraints.levels * constraints.active)
+    return pool.sizes.sum() * shares
+
+
+def _products(rows: Array) -> tuple[Array, np.ndarray]:
+    """The product of each two rows, once, and the place of each pair among them."""
+    first, second = np.triu_indices(len(rows))
+    places = np.zeros((len(rows), len(rows)), dtype=int)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return rows[first] * rows[second], places
