@@ -9,8 +9,8 @@ from jax.extend.core import Jaxpr, Literal, Var
 from eljax.base.program import nested_jaxprs
 
 _CELL_BYTES = 8
-# A CPU batch stays in one core's cache, and it waits only for its own slowest member.
-_CPU_CELLS = 2**17
+# A CPU batch stays in the cache, and it waits only for its own slowest member.
+_CPU_CELLS = 2**18
 _CPU_MOST = 2**10
 # An accelerator needs tens of millions of cells a kernel to hide the cost of launching it.
 _ACCELERATOR_CELLS = 2**25
@@ -39,21 +39,25 @@ def batch_size(needs: Footprint, device: Any) -> int:
 def footprint(jaxpr: Jaxpr, varying: Sequence[bool]) -> Footprint:
     """What depends on the `varying` inputs. A batch has one copy of everything else."""
     last_use: dict[Var, int] = {v: len(jaxpr.eqns) for v in _variables(jaxpr.outvars)}
+    stored = set(last_use)
     for position, eqn in reversed(list(enumerate(jaxpr.eqns))):
-        if any(variable in last_use for variable in eqn.outvars):
-            for variable in _variables(eqn.invars):
-                last_use.setdefault(variable, position)
+        for variable in _variables(eqn.invars):
+            last_use.setdefault(variable, position)
+        # A product that is only summed, as in a small matrix product, is fused into the sum.
+        if eqn.primitive.name != "reduce_sum":
+            stored.update(_variables(eqn.invars))
 
     alive = {v: _cells(v) for v, varies in zip(jaxpr.invars, varying, strict=True) if varies}
     largest = peak = 1
     for position, eqn in enumerate(jaxpr.eqns):
         inputs = [not isinstance(atom, Literal) and atom in alive for atom in eqn.invars]
-        outputs = {v: _cells(v) for v in eqn.outvars if v in last_use}
-        if not outputs or not any(inputs):
+        if not any(inputs):
             continue
+        fused = eqn.primitive.name == "mul" and eqn.outvars[0] not in stored
+        outputs = {v: 1 if fused else _cells(v) for v in eqn.outvars if v in last_use}
         alive.update(outputs)
         inner = [footprint(*nested) for nested in _nested(eqn, inputs)]
-        largest = max(largest, *outputs.values(), *(needs.largest for needs in inner))
+        largest = max([largest, *outputs.values(), *(needs.largest for needs in inner)])
         peak = max(peak, sum(alive.values()) + max((needs.peak for needs in inner), default=0))
         for variable in _variables(eqn.invars):
             if last_use[variable] == position:

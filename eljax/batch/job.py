@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr
+from jax.interpreters.partial_eval import dce_jaxpr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from eljax.base.compiled import COMPILER_OPTIONS
@@ -23,7 +25,8 @@ _KEPT = 64
 class Job:
     """A traced `function(key, operands)`. `results` is the tree of one replicate's shapes."""
 
-    closed: Any
+    jaxpr: Jaxpr
+    constants: Sequence[Array]
     results: Any
     needs: Footprint
 
@@ -31,15 +34,17 @@ class Job:
     def trace(cls, function: Callable[[Array, Any], Any], key: Any, operands: Any) -> "Job":
         """Trace `function`, whose arguments may be shapes."""
         closed, results = jax.make_jaxpr(function, return_shape=True)(key, operands)
-        varying = [position == 0 for position in range(len(closed.jaxpr.invars))]
-        return cls(closed, results, footprint(closed.jaxpr, varying))
+        # What the results don't use, such as a fit's covariance, would shrink the batch.
+        jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)
+        varying = [position == 0 for position in range(len(jaxpr.invars))]
+        return cls(jaxpr, closed.consts, results, footprint(jaxpr, varying))
 
     def batch(self, root: Array, indices: Array, leaves: Sequence[Array]) -> list[Array]:
         """The leaves of the results of the replicates at `indices`, stacked."""
 
         def one(index: Array) -> list[Array]:
             key = jax.random.fold_in(root, index)
-            return jax.core.eval_jaxpr(self.closed.jaxpr, self.closed.consts, key, *leaves)
+            return jax.core.eval_jaxpr(self.jaxpr, self.constants, key, *leaves)
 
         if len(indices) == 1:  # `vmap` would run both sides of every branch.
             return [jnp.asarray(leaf)[None] for leaf in one(indices[0])]
@@ -67,7 +72,11 @@ def _find_job(function: Callable[..., Any], static: Any, structure: Any, shapes:
 
 
 def _shape(leaf: Any) -> jax.ShapeDtypeStruct:
-    aval = jax.typeof(leaf)
+    return _shape_of_type(jax.typeof(leaf))
+
+
+@functools.lru_cache(16 * _KEPT)
+def _shape_of_type(aval: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
 
 
@@ -109,7 +118,8 @@ def _compile(job: Job, mesh: Mesh, batch: int, shapes: Any, _random_scheme: bool
     sharded = jax.shard_map(
         on_one_device, mesh=mesh, in_specs=whole, out_specs=split, check_vma=False
     )
-    jitted = jax.jit(
-        sharded, in_shardings=NamedSharding(mesh, whole), compiler_options=COMPILER_OPTIONS
-    )
+    options = dict(COMPILER_OPTIONS)
+    if batch > 1:  # Its kernels are small, and other batches fill the other cores.
+        options["xla_disable_hlo_passes"] += ",cpu-parallel-task-assigner"
+    jitted = jax.jit(sharded, in_shardings=NamedSharding(mesh, whole), compiler_options=options)
     return jitted.lower(np.zeros(2, int), shapes[0], list(shapes[1:])).compile()

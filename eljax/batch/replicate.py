@@ -59,7 +59,9 @@ def replicate(
                 raise
             problem = error  # The other processes would wait for this one.
     if shared:
-        hosts.require_agreement((start, n, root, job.closed, jax.tree.leaves(operands)), problem)
+        hosts.require_agreement(
+            (start, n, root, job.jaxpr, jax.tree.leaves((job.constants, operands))), problem
+        )
         owners = hosts.divide(devices, stored)
         progress = progress if jax.process_index() == 0 else False
     mine = ~stored & (owners == jax.process_index()) if shared else ~stored
