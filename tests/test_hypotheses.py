@@ -47,6 +47,9 @@ def test_joined_names():
     assert joined.unflatten(np.arange(4.0))["trt"]["a"] == 2
     quantity, _ = read_hypothesis("OJ - mean[2018] = 2 * trt.b[0]", joined)
     assert_array_equal(quantity.matrix, [[1, -1, 0, -2]])
+    joined_vector = Layout.join({"trt": two, "ctl": Layout.vector(["x", "y"])})
+    quantity, _ = read_hypothesis({"ctl": {"y": 1}, "trt": {"b": 0}}, joined_vector)
+    assert quantity.involved.tolist() == [1, 3]
     assert [target.name for target in find_targets("trt", joined)] == ["trt.a", "trt.b[0]"]
 
 
@@ -84,6 +87,7 @@ def test_redundant_constraints_are_dropped_in_any_units():
         ({"zeta": 1}, "'zeta' is unknown.*'beta\\[0\\]'"),
         ("beta[3] = 1", "'beta\\[3\\]' is unknown"),
         (lambda p: p["zeta"], "unknown name 'zeta'"),
+        (lambda p: p["beta"][3], "out of bounds"),
         ({6: 1}, "positions"),
         ({"z": np.nan}, "finite"),
         ({"z": "1"}, "numbers"),
@@ -127,7 +131,7 @@ def test_functions_tell_which_parameters_they_read():
         assert [target.quantity.involved.tolist() for target in targets] == [[0, 2], [0, 3]]
 
 
-numbers = st.floats(-1e6, 1e6, allow_subnormal=False)
+numbers = st.floats(-1e6, 1e6, allow_subnormal=False).filter(bool)
 
 
 @seeded

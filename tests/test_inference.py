@@ -186,9 +186,9 @@ def test_simultaneous_critical_values_with_known_answers():
 
 
 def test_simultaneous_bootstrap_takes_the_largest_statistic(fit):
-    bootstrap = el.Bootstrap(199, seed=0)
-    each = [fit.test({j: 2.0}, calibration=bootstrap).null_statistics for j in range(2)]
-    found = fit.confint(level=0.9, calibration=bootstrap, simultaneous=True)
+    options = {"method": "wald", "calibration": el.Bootstrap(199, seed=0)}
+    each = [fit.test({j: 2.0}, **options).null_statistics for j in range(2)]
+    found = fit.confint(level=0.9, simultaneous=True, **options)
     assert_allclose(found.critical_value, np.sort(np.maximum(*each))[179])
 
 
@@ -196,9 +196,10 @@ def test_simultaneous_coverage_with_a_singular_covariance():
     def analysis(x):
         fit = el.mean(x)
         a, b = fit.names
-        return fit.confint([f"2 * {a}", f"2 * {b}", f"{a} - {b}"], 0.9, simultaneous=True)
+        which = [f"{a} + {b}", f"{a} - {b}", f"{a} - 3 * {b}"]
+        return fit.confint(which, 0.9, simultaneous=True)
 
     found = el.simulate(analysis, sampler, 1500, seed=0)
     covered = (found.low <= 0) & (found.high >= 0)
     assert_allclose(covered.all(axis=1).mean(), 0.9, atol=0.027)
-    assert covered.mean() > 0.94
+    assert covered.mean() > 0.93

@@ -45,6 +45,7 @@ class Empirical:
 
     def __init__(self, statistics: Any) -> None:
         values = real_numbers(statistics, "`statistics`")
+        values = values[:, 0] if values.shape[1:] == (1,) else values
         if values.ndim != 1 or not values.size:
             raise ValueError(f"`statistics` must be a vector, not empty: got shape {values.shape}.")
         if not is_traced(values) and not (values >= -1e-9).all():

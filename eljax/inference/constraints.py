@@ -29,6 +29,8 @@ def parse_constraints(text: str, names: tuple[str, ...]) -> tuple[np.ndarray, np
         with np.errstate(over="ignore"):
             rows += [sides[0] - side for side in sides[1:]]
     table = _finite(np.array(rows), text)
+    if not table[:, :-1].any(axis=1).all():
+        raise _Reader(text, names).refusal("a constraint involves no parameter")
     return table[:, :-1], 0.0 - table[:, -1]
 
 

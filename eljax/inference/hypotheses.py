@@ -83,7 +83,8 @@ def _rows_of(
 
 
 def _part(layout: Layout, key: Any) -> Layout:
-    parts = dict(layout.parts)
+    stem = f"{layout.title}."
+    parts = dict(layout.parts) or {n.removeprefix(stem): Layout((n,)) for n in layout.names}
     if key not in parts:
         raise ValueError(f"The key {key!r} of a nested dict is unknown. Known there: {[*parts]}.")
     return parts[key]
@@ -103,8 +104,6 @@ def _independent(matrix: np.ndarray, value: Array) -> tuple[Quantity, Array]:
             raise ValueError("Some constraints are redundant or contradictory: give each once.")
         if (abs(mixture @ value) > 1e3 * _ROUNDING * (abs(mixture) @ abs(value)))[~kept].any():
             raise ValueError("The constraints contradict each other: no parameters meet them all.")
-    if not kept.any():
-        raise ValueError("The hypothesis constrains no parameter.")
     if np.count_nonzero(reduced) == kept.sum():
         return _independent(reduced[kept], mixture[kept] @ value)
     return linear(matrix[kept]), value[np.flatnonzero(kept)]

@@ -49,28 +49,26 @@ class Intervals(Result):
         return Table(title, columns | {"status": self.status}, np.shape(self.level), self.names)
 
 
-def inversion_status(status: Array, level: Array, estimate: Array, *numbers: Array) -> Array:
+def inversion_status(status: Array, critical: Array, estimate: Array, *numbers: Array) -> Array:
     """The status of an interval or a region. A NaN that claims to be an answer is a failure."""
-    xp = namespace(status, level, estimate, numbers)
+    xp = namespace(status, critical, estimate, numbers)
     unexplained = first_status(
-        (xp.isnan(level), Status.INVALID_INPUT),
+        (is_ok(status) & xp.isnan(critical), Status.INVALID_INPUT),
         (is_ok(status) & ~xp.isfinite(estimate).all(), Status.NOT_ESTIMABLE),
         (xp.isnan(xp.stack(numbers)).any(), Status.NOT_CONVERGED),
     )
     return worst(status, unexplained)
 
 
-def one_interval(
-    procedure: Procedure, quantity: Quantity, level: Array, critical: Array
-) -> tuple[Array, ...]:
+def one_interval(procedure: Procedure, quantity: Quantity, critical: Array) -> tuple[Array, ...]:
     """The estimate, the two ends, the critical value and the status."""
     (low, high, status), estimate = procedure.invert(questions.interval, quantity, critical)
-    if not is_traced((status, critical)) and status == 0 and low <= high and critical < np.inf:
+    if not is_traced((low, critical)) and status == 0 and low <= high and critical < np.inf:
         return estimate, low, high, critical, status
     # An infinite critical value accepts everything, even what is outside the hull.
     xp, everything = namespace(low, critical), critical == np.inf
     low, high = xp.where(everything, -np.inf, low), xp.where(everything, np.inf, high)
-    status = inversion_status(status, level, estimate, low, high, critical)
+    status = inversion_status(status, critical, estimate, low, high)
     return (*(nan_unless_ok(status, x) for x in (estimate, low, high, critical)), status)
 
 
@@ -92,7 +90,7 @@ def find_intervals(
 
     def find(procedure: Procedure, quantity: Quantity) -> tuple[Array, ...]:
         critical = procedure.reference(quantity).critical(level) if common is None else common
-        return one_interval(procedure, quantity, level, critical)
+        return one_interval(procedure, quantity, critical)
 
     estimate, low, high, critical, status = procedure.each(find, quantities)
     raise_for_rows(procedure, status, names, "The interval")

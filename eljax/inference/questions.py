@@ -107,7 +107,8 @@ def limit_weights(likelihood: Likelihood, quantity: Quantity, method: Any) -> Ar
 @by_method
 def bartlett_factor(likelihood: Likelihood, quantity: Quantity, method: Any) -> Array:
     """1 + a / n."""
-    return 1 + variant(likelihood, quantity, method).bartlett_constant(quantity) / likelihood.nobs
+    constant = variant(likelihood, quantity, method).bartlett_constant(quantity)
+    return 1 + constant / likelihood.independent_units
 
 
 @by_method

@@ -100,9 +100,9 @@ class _Sample(Reference):
         ordered = self._ordered()
         xp, count = namespace(ordered, level), ordered.shape[-1]
         # The allowance keeps 0.95 × 10,000 from being rounded up to 9,501.
-        rank = namespace(level).ceil(level * (count + 1) * (1 - 1e-13)).astype(int)
-        found = xp.take(ordered, xp.clip(rank - 1, 0, count - 1), axis=-1)
-        return xp.where(rank > count, xp.inf, found)[()]
+        rank = namespace(level).ceil(level * (count + 1) * (1 - 1e-13))
+        found = xp.take(ordered, xp.clip(rank.astype(int) - 1, 0, count - 1), axis=-1)
+        return xp.where(rank > count, xp.inf, found) + 0.0 * rank  # NaN if the level is
 
 
 @record
@@ -116,6 +116,17 @@ class Resampled(_Sample):
     def name(self) -> str:
         kind = "simulated" if self.n_failed is None else "bootstrap"
         return f"{self.statistics.shape[-1]:,} {kind} statistics"
+
+    def tail(self, statistic: Array) -> Array:
+        return super().tail(statistic) * self._validity()
+
+    def critical(self, level: Array) -> Array:
+        return super().critical(level) * self._validity()
+
+    def _validity(self) -> Array:
+        """NaN where the statistics hold one, which traced ones could not be refused for."""
+        xp = namespace(self.statistics)
+        return xp.where(xp.isnan(self.statistics).any(-1), np.nan, 1.0)
 
 
 class Constant:

@@ -118,7 +118,7 @@ def find_region(procedure: Procedure, targets: Sequence[Target], level: Array) -
     xp, everything = namespace(area, critical), critical == np.inf
     boundary = xp.where(everything, xp.copysign(np.inf, boundary - estimate), boundary)
     area = xp.where(everything, np.inf, area)
-    status = inversion_status(status, level, estimate, area, critical)
+    status = inversion_status(status, critical, estimate, area)
     procedure.check(status, "The region")
     boundary, area, critical, estimate = (
         nan_unless_ok(status, x) for x in (boundary, area, critical, estimate)

@@ -1,6 +1,8 @@
 """One critical value for several intervals, from the distribution of their largest statistic."""
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -11,7 +13,7 @@ from eljax.base.pytree import Array, namespace, to_host
 from eljax.inference import questions
 from eljax.inference.bootstrap import Bootstrap
 from eljax.inference.calibration import Procedure
-from eljax.inference.tails import chi2_critical, chi2_tail, invert
+from eljax.inference.tails import chi2_critical, chi2_tail, invert, special
 from eljax.likelihoods.quantities import Quantity
 from eljax.solvers.linalg import eliminate
 
@@ -77,7 +79,9 @@ def _shares(roots: Array, directions: Array) -> tuple[Array, Array]:
 
 @functools.lru_cache(maxsize=4)
 def _directions(dimension: int) -> np.ndarray:
-    """Unit vectors as columns. They come in orthonormal sets, which spreads them evenly."""
-    sets = max(1, min(2048, 2**22 // dimension**2))
-    normal = np.random.RandomState(0).standard_normal((sets, dimension, dimension))
-    return np.concatenate(np.linalg.qr(normal).Q, axis=1)
+    """Unit vectors as columns, spread evenly by the multiples of the roots of the primes."""
+    count = max(4096, min(2048 * max(dimension, 4), 2**22 // dimension))
+    primes = (n for n in itertools.count(2) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+    steps = np.sqrt(list(itertools.islice(primes, dimension)))
+    normal = special().ndtri(np.outer(steps, np.arange(1, count + 1)) % 1)
+    return normal / np.linalg.norm(normal, axis=0)

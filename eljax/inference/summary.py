@@ -50,7 +50,7 @@ class Summary(Result):
         if test is not None and not stack:
             notes.append(
                 f"Over-identification: statistic {float(test.statistic):.4g} on {test.df} df, "
-                f"p-value {float(test.pvalue):.4g}."
+                f"chi-square p-value {float(test.pvalue):.4g}."
             )
         columns = {key: getattr(self, key) for key in keys}
         return Table(title, columns, stack, self.names, (*notes, *self.notes))
@@ -74,7 +74,7 @@ def summarise(
         reference = procedure.reference(quantity, weights)
         calibrations.append(reference.name)
         estimate, low, high, _, status = one_interval(
-            procedure, quantity, level, reference.critical(level)
+            procedure, quantity, reference.critical(level)
         )
         status = worst(status, tested)
         numbers = (estimate, low, high, statistic, reference.tail(statistic))
@@ -86,6 +86,6 @@ def summarise(
         *(estimate, se, low, high, statistic, pvalue, status, level, nobs, overidentification),
         names=names,
         method=questions.method_name(procedure.method),
-        calibration=calibrations[0],
+        calibration=" or ".join(dict.fromkeys(calibrations)),
         notes=notes,
     )

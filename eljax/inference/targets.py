@@ -82,6 +82,12 @@ def nonlinear(function: Callable[[Any], Any], layout: Layout) -> Nonlinear:
             "A function of the parameters must be one that JAX can trace: use `jax.numpy` in "
             "place of NumPy and `math`, and no `if` on a parameter."
         ) from error
+    except TypeError as error:
+        shapes = layout.assemble(f"<array of shape {shape}>" for shape in layout.shapes)
+        error.add_note(f"The function is given `params`: {shapes}. {list_names(layout.names)}")
+        raise
+    if {"dynamic_slice", "gather"} & {eqn.primitive.name for eqn in program.form.jaxpr.eqns}:
+        _refuse_bad_index(of_arrays, layout)
     if any(value.aval.dtype.kind != "f" for value in program.form.jaxpr.outvars):  # type: ignore
         raise TypeError(
             "A function of the parameters must return real numbers. For the hypothesis "
@@ -92,6 +98,19 @@ def nonlinear(function: Callable[[Any], Any], layout: Layout) -> Nonlinear:
     if not size or not involved.size:
         raise ValueError("The function returns nothing that depends on the parameters.")
     return Nonlinear(_OfParams(program, layout), involved, size)
+
+
+def _refuse_bad_index(function: Callable[..., Any], layout: Layout) -> None:
+    """JAX clamps an index that is out of range, so NumPy is asked whether there is one."""
+    try:
+        with np.errstate(all="ignore"):
+            jax.eval_shape(lambda: function(*map(np.ones, layout.shapes)))
+    except IndexError as error:
+        raise ValueError(
+            f"In the function, {error}. Positions count from 0. {list_names(layout.names)}"
+        ) from error
+    except (AttributeError, TypeError):  # it does what only JAX's arrays can
+        pass
 
 
 def _positions_read(program: Program, element: int | None = None) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from eljax.base.errors import raise_on_failure
 from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
-from eljax.base.status import Status, first_status, nan_unless_ok, worst
+from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
 from eljax.inference import plots, questions
 from eljax.inference.calibration import Procedure
 from eljax.inference.layout import Layout
@@ -105,7 +105,11 @@ def _judge(statistic: Array, status: Array, reference: Reference) -> tuple[Array
     pvalue = reference.tail(statistic)
     if not is_traced((pvalue, status)) and status == 0 and pvalue == pvalue:
         return statistic, pvalue, status
-    unexplained = first_status((namespace(pvalue).isnan(pvalue + statistic), Status.NOT_CONVERGED))
+    xp = namespace(statistic, pvalue)
+    unexplained = first_status(
+        (xp.isnan(statistic), Status.NOT_CONVERGED),
+        (is_ok(status) & xp.isnan(pvalue), Status.INVALID_INPUT),
+    )
     status = worst(status, unexplained)
     return nan_unless_ok(status, statistic), nan_unless_ok(status, pvalue), status
 
