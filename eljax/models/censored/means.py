@@ -138,6 +138,8 @@ def _read_limits(values: Any, keyword: str) -> tuple[Array, list[str], Array]:
         labels = [f"{limit:.12g}" for limit in limits]
         if not finite.all():
             raise ValueError(f"`{keyword}` must be finite, but it holds {limits[~finite][0]}.")
-        if len(set(labels)) < len(labels):
+        if len(set(limits)) < len(limits):
             raise ValueError(f"`{keyword}` holds a time twice. Give each one once.")
+        if len(set(labels)) < len(labels):
+            labels = [repr(float(limit)) for limit in limits]
     return limits, labels, first_status((~finite.all(), Status.INVALID_INPUT))
