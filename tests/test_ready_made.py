@@ -70,6 +70,24 @@ def test_lm_by_formula_arrays_and_under_vmap():
     assert_allclose(fits.estimate, [beta, beta * np.nan, beta * np.nan])
 
 
+@pytest.mark.parametrize(
+    "model", [lambda x, **k: el.mean(x[:, 1:], **k), lambda x, **k: el.lm(E, x, **k)]
+)
+def test_numpy_and_the_compiled_fit_agree(model, compilations):
+    counts = np.arange(80) % 3
+    eager = model(X, freq_weights=counts).likelihood
+    assert not compilations
+    traced = jax.jit(lambda x: model(x, freq_weights=counts))(X).likelihood
+    assert jax.tree.structure(eager) == jax.tree.structure(traced)
+    for summary in (
+        lambda fit: fit.solution.estimate,
+        lambda fit: np.inner(fit.solution.frame, fit.solution.frame),
+        lambda fit: np.asarray(fit.inner.whitener),
+        lambda fit: np.inner(fit.drift, fit.solution.frame),
+    ):
+        assert_allclose(summary(eager), summary(traced), rtol=1e-9, atol=1e-12)
+
+
 def test_units_and_origins():
     moved = FRAME.assign(a=A * 1e-9, b=B * 10 + 1e8, y=FRAME["y"] * 1e6)
     for model, formula in [(el.lm, "y ~ a + b"), (logit, "cured ~ a + b")]:
@@ -150,9 +168,7 @@ def test_samples_that_have_no_answer(call, words):
         call()
 
 
-def test_groups_share_one_compiled_fit(compilations):
-    el.means([A, B])
-    compilations.clear()
+def test_groups_are_sorted_by_label_and_compile_nothing(compilations):
     fit = el.means(np.append(A, B), by=np.repeat([2020, 2018, 2019], [20, 40, 100]))
     assert fit.names == ("mean[2018]", "mean[2019]", "mean[2020]")
     assert_allclose(fit.params[2020], A[:20].mean())

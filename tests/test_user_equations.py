@@ -72,6 +72,7 @@ def test_integer_indices_and_logic_keep_their_types_and_nothing_else_does():
         (lambda p, row: p if row["x"] > 0 else -p, "jnp.where"),
         (lambda p, row: np.log(row["x"]) - p, "in place of `np.`"),
         (lambda p, row: jnp.ones((2, 2)) * row["x"] - p, r"shape \(2, 2\)"),
+        (lambda p, row: jnp.array([row["x"], p])[2], "index 2 on an axis of length 2"),
         (lambda p, row: None, "returned NoneType"),
         (lambda p, row: p - 1, "does not depend on `row`"),
     ],
@@ -79,6 +80,14 @@ def test_integer_indices_and_logic_keep_their_types_and_nothing_else_does():
 def test_unusable_functions(g, words):
     with pytest.raises((TypeError, ValueError), match=words):
         el.fit(g, TABLE, 0.0)
+
+
+def test_codes_that_count_from_one_are_refused():
+    def g(p, row):
+        return (row["x"] - p[row["group"]]) * jnp.array([1.0, row["group"]])
+
+    with pytest.raises(ValueError, match="index 2 on an axis of length 2"):
+        el.fit(g, {"x": X, "group": np.arange(60) % 2 + 1}, np.zeros(2))
 
 
 def test_too_few_equations():

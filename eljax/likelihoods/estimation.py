@@ -15,6 +15,7 @@ from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import dot
 from eljax.solvers.local_model import length, model_at_estimate
 from eljax.solvers.profile import minimise
+from eljax.solvers.restarts import Search, doubtful
 from eljax.solvers.roots import Linearisation, linearise, search_root, with_derivatives
 from eljax.solvers.settings import Settings
 
@@ -72,7 +73,7 @@ def _overidentified(
         jnp.column_stack([local.projector.T, -unit * dot(white, local.whitener)]),
     )
     shifted = replace(sample, shift=total / weights.sum())
-    found = minimise(shifted, share, jnp.zeros(1), model, settings)
+    found = minimise(shifted, share, jnp.zeros(1), Search(model, doubtful(weights.sum()), settings))
 
     theta = found.theta[:-1]
     final = linearise(sample_moments, theta, sample)

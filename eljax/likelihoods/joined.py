@@ -58,6 +58,10 @@ class Joined(SmoothLikelihood):
         return tuple(sorted(shared - {"plugin"}))
 
     @property
+    def convex(self) -> bool:
+        return all(group.convex for group in self.groups)
+
+    @property
     def nobs(self) -> Array:
         return self._add_up(lambda part: part.nobs)
 

@@ -54,6 +54,10 @@ class Moments(SmoothLikelihood):
         return ("plugin",)
 
     @property
+    def convex(self) -> bool:
+        return self.sample.equations.is_mean
+
+    @property
     def nobs(self) -> Array:
         clusters = self.sample.clusters
         return (self.sample.weights if clusters is None else clusters.frequencies).sum()

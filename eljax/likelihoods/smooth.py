@@ -12,8 +12,10 @@ from eljax.likelihoods.quantities import Quantity
 from eljax.solvers.contour import outline
 from eljax.solvers.dual import not_negative
 from eljax.solvers.expansion import Expansion
-from eljax.solvers.local_model import LocalModel, Track
-from eljax.solvers.profile import minimise, reach, starting_model
+from eljax.solvers.implicit import frozen
+from eljax.solvers.local_model import Track, model_at_estimate
+from eljax.solvers.profile import minimise, reach
+from eljax.solvers.restarts import Search, doubtful
 from eljax.solvers.settings import Settings
 
 
@@ -21,6 +23,11 @@ class SmoothLikelihood(Likelihood):
     """A subclass supplies the three methods of `Surface`, whose values include `minimum`."""
 
     settings: Settings
+
+    @property
+    def convex(self) -> bool:
+        """Whether the statistic is known to be convex, so that one search finds its minimum."""
+        return False
 
     def origin(self) -> tuple[Any, Any]:
         raise NotImplementedError
@@ -42,27 +49,33 @@ class SmoothLikelihood(Likelihood):
             theta = jnp.zeros(estimate.shape).at[quantity.involved].set(value)
             direct = self.at(theta)
         if direct is None:
-            found = minimise(self, quantity, value, self._start(quantity), self.settings)
+            found = minimise(self, quantity, value, self._plan(quantity))
             theta, direct = found.theta, (found.value, found.status)
         if quantity.selects:
             theta = theta.at[quantity.involved].set(value)
         return Constrained(not_negative(direct[0] - self.minimum), theta, direct[1])
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
-        start = self._start(quantity)
+        plan = self._plan(quantity)
+        level = plan.start.level
 
         def end(sign: Array) -> tuple[Array, Array]:
-            track = Track(quantity, start.level, sign[None], self.minimum + critical)
-            found = reach(self, track, start, self.settings)
-            return start.level[0] + sign * found.s, found.status
+            track = Track(quantity, level, sign[None], self.minimum + critical)
+            found = reach(self, track, plan)
+            return level[0] + sign * found.s, found.status
 
         (low, high), statuses = jax.lax.map(end, jnp.array([-1.0, 1.0]))
         return Ends(low, high, worst(*statuses))
 
     def region(self, quantity: Quantity, critical: Array) -> Outline:
         goal = self.minimum + critical
-        return Outline(*outline(self, quantity, goal, self._start(quantity), self.settings))
+        return Outline(*outline(self, quantity, goal, self._plan(quantity)))
 
-    def _start(self, quantity: Quantity) -> LocalModel:
+    def _plan(self, quantity: Quantity) -> Search:
         estimate, frame, _ = self.solution
-        return starting_model(self, quantity, estimate, frame, self.minimum)
+        start = model_at_estimate(
+            *frozen((quantity, estimate, frame, self.minimum, *self.origin()))
+        )
+        one_minimum = self.convex and not quantity.curved
+        doubt = None if one_minimum else frozen(self.minimum + doubtful(self.independent_units))
+        return Search(start, doubt, self.settings)

@@ -52,7 +52,7 @@ class OwnColumns(NamedTuple):
 
 
 class Ascent(NamedTuple):
-    """Where the steps ended, and the last of them. Its size is the rows' largest relative change."""
+    """Where the steps ended, and the last one, whose size is a row's largest relative change."""
 
     z: Array
     moved: Array  # the multiplier's whole change

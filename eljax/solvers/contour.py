@@ -18,9 +18,9 @@ from eljax.solvers.implicit import already_computed, frozen
 from eljax.solvers.linalg import cross, dot, whiten
 from eljax.solvers.local_model import LocalModel, Track, length
 from eljax.solvers.marching import March, aim, begin_march, march_on, quarter_turn
-from eljax.solvers.path import Ending, walk
+from eljax.solvers.path import Ending
 from eljax.solvers.profile import reach
-from eljax.solvers.settings import Settings
+from eljax.solvers.restarts import Search, search
 
 RAYS = 64
 _ANGLE = 2 * np.pi / RAYS
@@ -47,22 +47,23 @@ class _Survey(NamedTuple):
 
 
 def outline(
-    surface: Surface, quantity: Any, goal: Array, start: LocalModel, settings: Settings
+    surface: Surface, quantity: Any, goal: Array, plan: Search
 ) -> tuple[Array, Array, Array]:
     """`RAYS` points in order around the boundary, the area, and a status."""
+    start = plan.start
     axes = cross(start.slopes, dot(whiten(start.slopes)[0], start.slopes))
-    survey = _survey(*frozen((surface, quantity, goal)), start, axes, settings)
+    survey = _survey(*frozen((surface, quantity, goal)), plan, axes)
 
     def exact_radii(inputs: Any) -> Array:
-        surface, quantity, goal, start, axes = inputs
+        surface, quantity, goal, plan, axes = inputs
 
         def radius(direction: Array) -> Array:
-            track = Track(quantity, start.level, dot(axes, direction), goal)
-            return reach(surface, track, start, settings).s
+            track = Track(quantity, plan.start.level, dot(axes, direction), goal)
+            return reach(surface, track, plan).s
 
         return jax.lax.map(radius, _DIRECTIONS)
 
-    radii = already_computed(exact_radii, survey.radii, (surface, quantity, goal, start, axes))
+    radii = already_computed(exact_radii, survey.radii, (surface, quantity, goal, plan, axes))
     marched, march = survey.needs_march, survey.march
     # The march has no derivatives. This makes them NaN, where they would otherwise be zero.
     unknown = already_computed(lambda x: x * jnp.where(marched, jnp.nan, 0.0), 0.0, radii.sum())
@@ -79,10 +80,9 @@ def outline(
     return start.level + offsets, area * axes[0, 0] * axes[1, 1], status
 
 
-def _survey(
-    surface: Surface, quantity: Any, goal: Array, start: LocalModel, axes: Array, settings: Settings
-) -> _Survey:
+def _survey(surface: Surface, quantity: Any, goal: Array, plan: Search, axes: Array) -> _Survey:
     """Rays and march share one loop, so that the walk is compiled once."""
+    start = plan.start
 
     def unfinished(state: _Survey) -> Array:
         return (state.count < RAYS) | (state.needs_march & state.march.unfinished)
@@ -92,7 +92,7 @@ def _survey(
         ray = jnp.zeros(2), jnp.asarray(_DIRECTIONS)[state.count], jnp.zeros(()), start
         origin, direction, s, model = select(on_ray, ray, (*aim(state.march), state.last))
         track = Track(quantity, start.level + dot(axes, origin), dot(axes, direction), goal)
-        end = walk(surface, track, model, s, settings)
+        end = search(surface, track, plan, s, model)
 
         s = jnp.where(end.ending == Ending.UNBOUNDED, jnp.inf, end.s + end.s_step)
         point, normal = origin + s * direction, dot(end.prices, axes)

@@ -60,6 +60,10 @@ class LocalModel(NamedTuple):
         """The Lagrange multipliers: the profile's gradient in the quantity."""
         return dot(self.gradient, self.shortest)
 
+    @property
+    def usable(self) -> Array:
+        return jnp.isfinite(self.value + length(self.centring) + self.cheapest.sum())
+
     def change(self, step: Array) -> Array:
         """The change in the Lagrangian that the model predicts."""
         return dot(self.gradient + dot(self.hessian, step) / 2, step)

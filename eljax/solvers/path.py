@@ -52,7 +52,7 @@ class Walk(NamedTuple):
     centring: Array
     forward: Array
     s_step: Array
-    count: Array
+    taken: Array
     ending: Array
 
     @property
@@ -74,28 +74,74 @@ class Walk(NamedTuple):
         return dot(here.gradient + dot(here.hessian, self.step), here.shortest)
 
 
-def walk(surface: Surface, track: Track, start: LocalModel, s: Array, settings: Settings) -> Walk:
+class Detour(NamedTuple):
+    """A straight line to go along first, whatever the statistic does on the way."""
+
+    waypoint: Array
+    steps: Array  # 0 for no detour
+    limit: Array  # on all the steps of the walk
+
+
+def set_out(start: LocalModel, s: Array) -> Walk:
+    """A walk that stands at its start."""
+    zero, radius, count = jnp.zeros_like(start.gradient), jnp.full((), _FIRST_RADIUS), jnp.int32(0)
+    return Walk(start, s + jnp.zeros(()), radius, radius, zero, zero, jnp.zeros(()), count, count)
+
+
+def walk(
+    surface: Surface,
+    track: Track,
+    start: LocalModel,
+    s: Array,
+    settings: Settings,
+    detour: Detour | None = None,
+) -> Walk:
     """Follow `track` from `start`, which is on or near it at `s`."""
     unit = length(dot(start.cheapest, track.direction))
 
     def advance(state: Walk) -> Walk:
         here, theta = state.here, state.theta
         move = dot(here.to_drift, state.step)
+        if detour is not None:
+            straying = state.taken < detour.steps
+            share = state.stride / _FIRST_RADIUS / (detour.steps - state.taken)
+            aside = here.theta + share * (detour.waypoint - here.theta)
+            theta, move = jnp.where(straying, aside, theta), jnp.where(straying, 0.0, move)
         expansion = surface.expand(theta, here.frame, here.inner, here.drift, move)
         there = model_from(track.quantity, theta, here.frame, expansion)
-        return _propose(_judge(state, there, settings), track, unit, settings)
+        kept, moved = _judge(state, there, settings)
+        if detour is not None:
+            kept, moved = select(straying, _stray(state, there, track), (kept, moved))
+        return propose(moved._replace(here=select(kept, there, here), taken=state.taken + 1))
 
-    zero, radius = jnp.zeros_like(start.gradient), jnp.full((), _FIRST_RADIUS)
-    s, count = s + jnp.zeros(()), jnp.int32(0)
-    state = Walk(start, s, radius, radius, zero, zero, jnp.zeros(()), count, count)
-    state = _propose(state, track, unit, settings)
+    def propose(state: Walk) -> Walk:
+        state = _propose(state, track, unit, settings)
+        spent = state.taken >= (settings.max_steps if detour is None else detour.limit)
+        ending = state.ending
+        if detour is not None:
+            ending = jnp.where(state.taken < detour.steps, jnp.int32(Ending.WALKING), ending)
+        spent &= ending == Ending.WALKING
+        return state._replace(ending=jnp.where(spent, jnp.int32(Ending.EXHAUSTED), ending))
+
+    state = propose(set_out(start, s))
     end = iterate(advance, state, lambda state: 1.0 * (state.ending == Ending.WALKING), 0.5)
+    zero = jnp.zeros_like(start.gradient)
     standing = end._replace(centring=zero, forward=zero, s_step=jnp.zeros(()))
     return select(end.ending == Ending.ARRIVED, end, standing)
 
 
-def _judge(state: Walk, there: LocalModel, settings: Settings) -> Walk:
-    """Move there if the model predicted it well enough, and adapt the radii."""
+def _stray(state: Walk, there: LocalModel, track: Track) -> tuple[Array, Walk]:
+    """Keep any feasible point of a detour, and place it beside the nearest point of the track."""
+    along = dot(there.shortest, track.direction)
+    s = dot(along, dot(there.shortest, there.level - track.anchor)) / dot(along, along)
+    kept = there.usable & jnp.isfinite(s)
+    s = s if track.goal is None else jnp.maximum(s, 0.0)
+    stride = jnp.where(kept, state.stride, state.stride / 2)
+    return kept, state._replace(s=jnp.where(kept, s, state.s), stride=stride)
+
+
+def _judge(state: Walk, there: LocalModel, settings: Settings) -> tuple[Array, Walk]:
+    """Whether the model predicted the step well enough to keep it, and the new radii."""
     here = state.here
     centring, forward = length(state.centring), length(state.forward)
     bend = there.level - here.level - dot(here.slopes, state.step)
@@ -103,8 +149,7 @@ def _judge(state: Walk, there: LocalModel, settings: Settings) -> Walk:
     slack = 0.8 * jnp.abs(here.change(state.centring)) + forward * (forward + 0.5)
     slack += here.error + 1e-3 * settings.tol
     astray = length(dot(here.shortest, bend)) / (centring + forward + 8 * here.noise + 1e-300)
-    sound = jnp.isfinite(there.value + length(there.centring) + there.cheapest.sum())
-    sound &= astray < 0.5
+    sound = there.usable & (astray < 0.5)
     kept = sound & (miss <= slack)
     easy = kept & (miss <= slack / 4) & (astray < 0.2)
 
@@ -115,13 +160,8 @@ def _judge(state: Walk, there: LocalModel, settings: Settings) -> Walk:
 
     stride = adapt(state.stride, forward)
     stride = jnp.where(sound & ~kept, jnp.clip(_SAFE_STRIDE, stride, state.stride), stride)
-    return state._replace(
-        here=select(kept, there, here),
-        s=state.s + jnp.where(kept, state.s_step, 0.0),
-        radius=adapt(state.radius, centring),
-        stride=stride,
-        count=state.count + 1,
-    )
+    s = state.s + jnp.where(kept, state.s_step, 0.0)
+    return kept, state._replace(s=s, radius=adapt(state.radius, centring), stride=stride)
 
 
 def _propose(state: Walk, track: Track, unit: Array, settings: Settings) -> Walk:
@@ -158,9 +198,9 @@ def _propose(state: Walk, track: Track, unit: Array, settings: Settings) -> Walk
         unbounded = jnp.bool_(False)
     else:
         unbounded = (here.value < track.goal) & ((state.s * unit > FAR) | jnp.isinf(track.goal))
-    hopeless = (state.count >= settings.max_steps) | jnp.isnan(length(centring + forward))
+    hopeless = jnp.isnan(length(centring + forward))
     ending = jnp.select(
-        [unbounded, arrived, blocked & (state.count > 0), hopeless],
+        [unbounded, arrived, blocked & (state.taken > 0), hopeless],
         [Ending.UNBOUNDED, Ending.ARRIVED, Ending.BLOCKED, Ending.EXHAUSTED],
         Ending.WALKING,
     ).astype(jnp.int32)

@@ -10,9 +10,9 @@ from eljax.base.status import Status, first_status
 from eljax.solvers.expansion import Surface
 from eljax.solvers.implicit import frozen, implicit
 from eljax.solvers.linalg import dot
-from eljax.solvers.local_model import LocalModel, Track, model_at_estimate
-from eljax.solvers.path import Ending, Walk, walk
-from eljax.solvers.settings import Settings
+from eljax.solvers.local_model import Track
+from eljax.solvers.path import Ending, Walk
+from eljax.solvers.restarts import Search, search
 
 
 class Optimum(NamedTuple):
@@ -25,22 +25,11 @@ class Optimum(NamedTuple):
     walk: Walk  # without derivatives
 
 
-def starting_model(
-    surface: Surface, quantity: Any, estimate: Array, frame: Array, minimum: Array
-) -> LocalModel:
-    """Where every walk begins."""
-    surface, quantity, estimate, frame, minimum = frozen(
-        (surface, quantity, estimate, frame, minimum)
-    )
-    return model_at_estimate(quantity, estimate, frame, minimum, *surface.origin())
-
-
-def minimise(
-    surface: Surface, quantity: Any, value: Array, start: LocalModel, settings: Settings
-) -> Optimum:
+def minimise(surface: Surface, quantity: Any, value: Array, plan: Search) -> Optimum:
     """The least statistic where `quantity(theta) == value`: inf if no such theta is feasible."""
+    start = plan.start
     track = Track(quantity, value, start.level - frozen(value))
-    end = walk(*frozen((surface, track)), start, 1.0, settings)
+    end = search(*frozen((surface, track)), plan, 1.0)
     # A component that cannot move by itself was left alone, and may not have its value.
     reached = end.here.level + dot(end.here.slopes, end.step)
     scale = jnp.abs(start.level) + jnp.abs(track.direction)
@@ -57,11 +46,11 @@ def minimise(
     return Optimum(theta * jnp.where(solved, 1.0, jnp.nan), statistic, s, status, end)
 
 
-def reach(surface: Surface, track: Track, start: LocalModel, settings: Settings) -> Optimum:
+def reach(surface: Surface, track: Track, plan: Search) -> Optimum:
     """The first s at which the profile along a track reaches its goal: inf if it never does."""
-    end = walk(*frozen((surface, track)), start, 0.0, settings)
+    end = search(*frozen((surface, track)), plan, 0.0)
     status = first_status(
-        (track.quantity.curved & ~start.independent.all(), Status.SINGULAR),
+        (track.quantity.curved & ~plan.start.independent.all(), Status.SINGULAR),
         (end.ending == Ending.EXHAUSTED, Status.NOT_CONVERGED),
     )
     moved = (end.ending == Ending.ARRIVED) & (end.s + end.s_step > 0)
