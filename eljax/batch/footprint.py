@@ -10,8 +10,8 @@ from eljax.base.program import nested_jaxprs
 
 _CELL_BYTES = 8
 # A CPU batch stays in the cache, and it waits only for its own slowest member.
-_CPU_CELLS = 2**18
-_CPU_MOST = 2**10
+_CPU_CELLS = 2**17
+_CPU_MOST = 2**9
 # An accelerator needs tens of millions of cells a kernel to hide the cost of launching it.
 _ACCELERATOR_CELLS = 2**25
 _ACCELERATOR_MOST = 2**17
