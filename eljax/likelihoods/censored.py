@@ -15,12 +15,14 @@ from eljax.likelihoods.equations import Equations
 from eljax.likelihoods.quantities import Linear
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.solvers.censored import Curvature, Tilt, attach_derivatives, solve_censored, statistic
+from eljax.solvers.dual import not_negative
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot, eliminate, whiten
 from eljax.solvers.local_model import length, model_at_estimate
 from eljax.solvers.product_limit import Risks, greenwood_rows
 from eljax.solvers.profile import minimise
+from eljax.solvers.restarts import Search, doubtful
 from eljax.solvers.roots import search_root, with_derivatives
 from eljax.solvers.settings import Settings
 
@@ -182,10 +184,11 @@ def _overidentified(fit: CensoredEquations, start: Array, status: Array) -> tupl
     share = Linear(jnp.eye(len(frame))[-1:], jnp.array([len(start)]), selects=True)
     untilted = frozen(Tilt.none(fit.risks, len(total)))
     model = model_at_estimate(share, jnp.append(start, 1.0), frame, 0.0, untilted, None)
-    found = minimise(replace(fit, shift=total), share, jnp.zeros(1), model, fit.settings)
+    plan = Search(model, doubtful(fit.nobs), fit.settings)
+    found = minimise(replace(fit, shift=total), share, jnp.zeros(1), plan)
     status = first_status(
         (status != Status.CONVERGED, status),
         (found.status == Status.OUTSIDE_HULL, Status.NOT_ESTIMABLE),
         otherwise=found.status,
     )
-    return found.theta[:-1], nan_unless_ok(status, jnp.abs(found.value)), status
+    return found.theta[:-1], nan_unless_ok(status, not_negative(found.value)), status

@@ -49,6 +49,10 @@ class _Means(SmoothLikelihood):
     A survival curve's many parameters then cost no more than the one that is asked about.
     """
 
+    @property
+    def convex(self) -> bool:
+        return True
+
     def combined(self, quantity: Linear) -> Self:
         """The likelihood whose parameters are the quantity's."""
         raise NotImplementedError
