@@ -38,7 +38,7 @@ def jobs():
         Peer(
             "melt",
             "`confreg`, 2 threads",
-            f"confreg({model}, parm = c(2, 3), npoints = {points}L)@points",
+            f"confreg({model}, parm = c(2, 3), npoints = {points}L)@.Data",
             {"y": y, "X": X},
             THREADS,
         ),
