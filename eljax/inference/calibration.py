@@ -133,8 +133,8 @@ class Procedure(NamedTuple):
         has_wilks = weights is None or weights is _UNKNOWN
         return ChiSquare(None, df) if has_wilks else WeightedChiSquare(weights)
 
-    def invert(self, question: Any, quantity: Quantity, critical: Array) -> tuple[Any, Array]:
+    def invert(self, quantity: Quantity, critical: Array) -> tuple[Any, Array]:
         """An interval or a region, and the estimate. The caller sees to an infinite `critical`."""
         xp = namespace(critical)
         usable = xp.where(xp.isfinite(critical), critical, np.float64(1.0))
-        return to_host(question(self.likelihood, quantity, usable, method=self.method))
+        return to_host(questions.invert(self.likelihood, quantity, usable, method=self.method))

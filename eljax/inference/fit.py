@@ -64,13 +64,13 @@ class Fit(Result):
     @property
     def cov(self) -> Array:
         """The sandwich covariance of `estimate`."""
-        frame = to_host(self.likelihood.solution.frame)
+        frame = self._root_of_cov()
         return nan_unless_ok(self.status[..., None, None], frame @ frame.swapaxes(-1, -2))
 
     @property
     def se(self) -> Array:
         """The standard errors of `estimate`."""
-        frame = to_host(self.likelihood.solution.frame)
+        frame = self._root_of_cov()
         return nan_unless_ok(self.status[..., None], namespace(frame).sqrt((frame**2).sum(-1)))
 
     @property
@@ -85,6 +85,10 @@ class Fit(Result):
         status = self.status[..., None]
         masses = jax.tree.map(lambda x: nan_unless_ok(status, x), self._of_each(questions.masses))
         return _trim(masses, self.rows, self.layout)
+
+    def _root_of_cov(self) -> Array:
+        spread = self._of_each(lambda likelihood: likelihood.spread)
+        return to_host(self.likelihood.solution.frame) if spread is None else spread
 
     def _of_each(self, question: Any) -> Any:
         for _ in range(np.ndim(self.status)):

@@ -62,7 +62,7 @@ def inversion_status(status: Array, critical: Array, estimate: Array, *numbers: 
 
 def one_interval(procedure: Procedure, quantity: Quantity, critical: Array) -> tuple[Array, ...]:
     """The estimate, the two ends, the critical value and the status."""
-    (low, high, status), estimate = procedure.invert(questions.interval, quantity, critical)
+    (low, high, status), estimate = procedure.invert(quantity, critical)
     if not is_traced((low, critical)) and status == 0 and low <= high and critical < np.inf:
         return estimate, low, high, critical, status
     # An infinite critical value accepts everything, even what is outside the hull.

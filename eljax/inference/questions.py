@@ -79,23 +79,14 @@ def constrain(
 
 
 @by_method
-def interval(
+def invert(
     likelihood: Likelihood, quantity: Quantity, critical: Array, method: Any
-) -> tuple[Ends, Array]:
-    """The ends for a finite critical value, and the quantity's estimate."""
+) -> tuple[Ends | Outline, Array]:
+    """For a finite critical value, a scalar's interval or a pair's region, and the estimate."""
     chosen = variant(likelihood, quantity, method)
-    ends = _with_status(chosen.interval(quantity, critical), likelihood, chosen)
-    return ends, quantity(chosen.solution.estimate)[0]
-
-
-@by_method
-def region(
-    likelihood: Likelihood, quantity: Quantity, critical: Array, method: Any
-) -> tuple[Outline, Array]:
-    """The outline for a finite critical value, and the quantity's estimate."""
-    chosen = variant(likelihood, quantity, method)
-    outline = _with_status(chosen.region(quantity, critical), likelihood, chosen)
-    return outline, quantity(chosen.solution.estimate)
+    search = chosen.interval if quantity.size == 1 else chosen.region
+    found = _with_status(search(quantity, critical), likelihood, chosen)
+    return found, quantity(chosen.solution.estimate).squeeze()
 
 
 @by_method

@@ -113,7 +113,7 @@ def find_region(procedure: Procedure, targets: Sequence[Target], level: Array) -
         raise ValueError(f"{names[0]!r} and {names[1]!r} are redundant: each fixes the other.")
     procedure = procedure.about(quantity)
     critical = procedure.reference(quantity).critical(level)
-    (boundary, area, status), estimate = procedure.invert(questions.region, quantity, critical)
+    (boundary, area, status), estimate = procedure.invert(quantity, critical)
     # An infinite critical value accepts everything, even what is outside the hull.
     xp, everything = namespace(area, critical), critical == np.inf
     boundary = xp.where(everything, xp.copysign(np.inf, boundary - estimate), boundary)
