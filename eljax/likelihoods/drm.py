@@ -17,8 +17,8 @@ from eljax.solvers.expansion import Expansion
 from eljax.solvers.implicit import already_computed, frozen, implicit
 from eljax.solvers.linalg import cross, dot, eliminate, whiten
 from eljax.solvers.saddle import find_saddle
-from eljax.solvers.tilting import Pool, evaluate, expand, masses_at
 from eljax.solvers.settings import Settings
+from eljax.solvers.tilting import Pool, evaluate, expand, masses_at
 
 
 class Basis(NamedTuple):
@@ -152,8 +152,11 @@ def fit_tilts(
     white = dot(whitener, basis.values).at[0].set(1.0)
     white = Basis(white, dot(whitener, basis.from_user), dot(basis.to_user, jnp.tril(inverse)))
     status = worst(status, first_status((~independent.all(), Status.SINGULAR)))
-    start = jnp.zeros((len(counts) - 1) * len(values))
-    return _fit(white, counts, start, status, settings, capacity)
+    # Linear discriminant analysis is at least as good as a first Newton step, and is free.
+    totals = cross(counts, white.values)
+    means = totals / totals[:, :1]
+    start = means.at[:, 0].set(-(means**2).sum(1) / 2)
+    return _fit(white, counts, (start[1:] - start[0]).ravel(), status, settings, capacity)
 
 
 def _fit(

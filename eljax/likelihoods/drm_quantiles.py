@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 
 from eljax.base.compiled import compiled
-from eljax.base.pytree import Array, record, replace, select, static
+from eljax.base.pytree import Array, record, replace, static
 from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import Likelihood, Solution
 from eljax.likelihoods.drm import Tilts, maximise_dual, pool_of
@@ -22,8 +22,8 @@ from eljax.likelihoods.tallies import (
 from eljax.likelihoods.wald import Wald
 from eljax.solvers.linalg import dot
 from eljax.solvers.saddle import find_saddle
-from eljax.solvers.tilting import Constraints, Pool, expand, masses_at
 from eljax.solvers.settings import Settings
+from eljax.solvers.tilting import Constraints, Pool, expand, masses_at
 
 
 class Masses(NamedTuple):
@@ -54,6 +54,7 @@ class TiltedQuantiles(StepLikelihood):
     settings: Settings
     capacity: int | None = static()
     chances: Array = None
+    decides: bool = static(default=False)
 
     @property
     def grid(self) -> Array:
@@ -85,6 +86,9 @@ class TiltedQuantiles(StepLikelihood):
     def fitted_state(self) -> Masses:
         return self.fitted
 
+    def deciding(self) -> Self:
+        return replace(self, decides=True)
+
     def pin(self, cuts: Array, pinned: Array, start: Masses, ceiling: Array) -> Pinned:
         constraints, count = Constraints(self.owners, cuts, self.q, pinned), len(cuts)
         impossible = jnp.any(pinned & (cuts >= (self.values < jnp.inf).sum()))
@@ -96,14 +100,13 @@ class TiltedQuantiles(StepLikelihood):
         guess = start.point + jnp.concatenate(changes)
         # Off the exact path the fall in the likelihood may be overstated, so it counts half.
         floor = self.height - (ceiling + 5)
+        bar = self.height - ceiling / 2 if self.decides else None
         found = find_saddle(
-            self.pool, constraints, guess, self.settings, self.fitted.point, floor, needed
+            self.pool, constraints, guess, self.settings, self.fitted.point, floor, needed, bar
         )
         statistic = jnp.where(found.value < floor, 1, 2) * (self.height - found.value)
-        masses = masses_at(self.pool, found.point, constraints)
-        state = select(
-            needed, Masses(found.point, masses, jnp.where(pinned, cuts, -1)), self.fitted
-        )
+        point = jnp.where(needed, found.point, self.fitted.point)
+        state = Masses(point, masses_at(self.pool, point, constraints), jnp.where(pinned, cuts, -1))
         status = first_status((impossible, Status.OUTSIDE_HULL), otherwise=found.status)
         statistic = jnp.where(status == Status.CONVERGED, jnp.where(needed, statistic, 0), jnp.inf)
         return Pinned(statistic, -state.point[-count:], state, status)

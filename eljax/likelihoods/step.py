@@ -74,6 +74,10 @@ class StepLikelihood(Likelihood):
         """For each parameter, its population's mass on the first `cuts[j]` points, 0 to m."""
         raise NotImplementedError
 
+    def deciding(self) -> "StepLikelihood":
+        """The likelihood whose `pin` need only get the statistic on the right side of `ceiling`."""
+        return self
+
     def fitted_quantiles(self) -> Array:
         """inf{x : F̂(x) ≥ τ} for each parameter, or `inf` where F̂ does not reach τ."""
         return quantile_range(self, self.fitted_state())[0]

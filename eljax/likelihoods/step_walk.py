@@ -166,7 +166,7 @@ def _ask(
 ) -> Boxed:
     sizes = grid_sizes(likelihood.grid[involved])
     box = box_on(likelihood, involved, *one_sided_cuts(positions, signs, sizes))
-    return solve_box(likelihood, *box, last, critical)
+    return solve_box(likelihood.deciding(), *box, last, critical)
 
 
 def _centres(likelihood: "StepLikelihood", involved: Array, signs: Array) -> Array:

@@ -11,7 +11,7 @@ from eljax.solvers.recurrences import accumulate
 
 
 def distinct_ranks(values: Array) -> tuple[Array, Array]:
-    """The first row with each distinct value, in increasing order, and each row's rank.
+    """A row with each distinct value, in increasing order, and each row's rank.
 
     Under a trace there is a place for every row, and those that ties leave over hold row 0.
     """
@@ -21,10 +21,13 @@ def distinct_ranks(values: Array) -> tuple[Array, Array]:
         ranks = np.empty_like(order)
         ranks[order] = np.cumsum(is_new) - 1
         return order[is_new], ranks
-    order = jnp.argsort(values, stable=False)
-    ordered = values[order]
+    # XLA sorts a lone array of integers several times faster than floats or pairs.
+    bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(values), jnp.int64)
+    keys = jnp.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+    ordered = jax.lax.sort(keys, is_stable=False)
     rising = accumulate(jnp.append(0.0, ordered[1:] > ordered[:-1])).astype(int)
-    return jnp.zeros_like(order).at[rising].set(order), jnp.zeros_like(order).at[order].set(rising)
+    ranks = rising[jnp.searchsorted(ordered, keys)]
+    return jnp.zeros_like(ranks).at[ranks].set(jnp.arange(len(ranks))), ranks
 
 
 def occupied(counts: Array) -> tuple[Array, Array]:

@@ -184,13 +184,8 @@ def drm(
 def _check_sample(label: Any, values: Array, weights: Array | None, nan_policy: str) -> Prepared:
     name = f"samples[{label!r}]"
     values = values[:, 0] if values.shape[1:] == (1,) else values
-    try:
-        size = len(values) if values.ndim else None
-        part = prepare({name: values}, freq_weights=weights, nan_policy=nan_policy, size=size)
-    except ValueError as error:
-        if name in str(error) or "`nan_policy`" in str(error):
-            raise
-        raise ValueError(f"In the sample {label!r}: {error}") from None
+    size = len(values) if values.ndim else None
+    part = prepare({name: values}, freq_weights=weights, nan_policy=nan_policy, size=size)
     return part._replace(columns={"x": part.columns[name][: part.rows]})
 
 

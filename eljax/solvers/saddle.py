@@ -12,6 +12,7 @@ import numpy as np
 
 from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status
+from eljax.solvers.linalg import dot
 from eljax.solvers.settings import Settings
 from eljax.solvers.tilting import Constraints, Local, Pool, expand
 
@@ -24,6 +25,9 @@ _LEAST_SHARES = np.array([1.0, 2e-3, 1e-11])
 _STEPS_FROM_FIT = 60
 # A step of the tilts this long that gains nothing is heading for infinity.
 _ESCAPE_STEP, _ESCAPE_GAIN = 0.05, 1e-10
+# Below this squared decrement the value that Newton predicts errs by a fraction of it, so one
+# that clears a bar by several times as much is decisive.
+_NEAR, _CLEARANCE = 0.1, 3.0
 # Multipliers this large leave some observations no mass: the path has met the edge of the hull.
 _DIVERGED = 1e4
 # Where the last path folds back, a spring on the tilts carries them over to the next maximum.
@@ -46,6 +50,7 @@ class _Progress(NamedTuple):
     """The last accepted point with its Newton step, and the share of that step to try next."""
 
     here: Local
+    inverse: Array
     step: Array
     share: Array
     path: Array
@@ -63,10 +68,12 @@ def find_saddle(
     fit: Array | None = None,
     floor: Array = -np.inf,
     needed: Array = True,
+    bar: Array | None = None,
 ) -> Saddle:
     """Solve ∇D = 0, starting from `guess`, and failing that from the `fit` and from no tilt.
 
     The likelihood falls along the path from the fit, which ends early once it is below `floor`.
+    With a `bar`, the search ends as soon as it is clear on which side of that the value lies.
     """
     size, zero = pool.tilt_count, jnp.zeros_like(guess)
 
@@ -77,15 +84,23 @@ def find_saddle(
             gradient=trial.gradient - springs * (trial.point - state.anchor),
             hessian=trial.hessian - jnp.diag(springs),
         )
-        step, decrement, accepted, share = _judge(state, trial, size, settings.tol)
+        inverse = jnp.linalg.inv(trial.hessian)
+        step = -dot(inverse, trial.gradient)
+        gains = trial.gradient * step
+        decrement = jnp.abs(gains[:size].sum()) + jnp.abs(gains[size:].sum())
+        accepted, share = _judge(state, trial, decrement, settings.tol)
         # The likelihood of the masses themselves, at the τ that the path has reached.
         reached = trial.value - jnp.minimum((trial.point * trial.gradient)[size:].sum(), 0.0)
         beneath = accepted & (state.path == _FIT) & (reached < floor)
         trial = trial._replace(value=jnp.where(beneath, reached, trial.value))
-        here, step = select(accepted, (trial, step * ~beneath), (state.here, state.step))
+        here, inverse, step = select(accepted, (trial, inverse, step * ~beneath), state[:3])
 
         at_rest = accepted & (state.spring > 0) & (decrement < _AT_REST)
-        settled = accepted & (state.spring == 0) & (decrement <= settings.tol)
+        goal = settings.tol
+        if bar is not None:
+            margin = jnp.abs(trial.value + gains.sum() / 2 - bar)
+            goal = jnp.clip(margin / _CLEARANCE, goal, _NEAR)
+        settled = accepted & (state.spring == 0) & (decrement <= goal)
         converged = beneath | (settled & (jnp.linalg.norm(step[:size]) < _ESCAPE_STEP))
         stuck = (share < jnp.asarray(_LEAST_SHARES)[state.path]) | (
             (settled & (decrement < _ESCAPE_GAIN))
@@ -105,7 +120,8 @@ def find_saddle(
         spring = jnp.where(ends, jnp.maximum(8 * spring, _FIRST_SPRING), spring)
         afresh = stuck | at_rest
         anchor, path = jnp.where(afresh, here.point, state.anchor), state.path + restart
-        return _Progress(here, step, share * ~afresh, path, spring, anchor, status, state.count + 1)
+        share, count = share * ~afresh, state.count + 1
+        return _Progress(here, inverse, step, share, path, spring, anchor, status, count)
 
     def unfinished(state: _Progress) -> Array:
         return (state.status == Status.NOT_CONVERGED) & (state.count < settings.max_steps)
@@ -114,24 +130,20 @@ def find_saddle(
     first = first if fit is None else jnp.where(jnp.any(guess != fit), _NEARBY, _FIT)
     status = first_status((jnp.asarray(needed), Status.NOT_CONVERGED))
     here = Local(guess, jnp.zeros(()), zero, jnp.eye(len(guess)))
-    start = _Progress(here, zero, jnp.zeros(()), first, jnp.zeros(()), zero, status, jnp.int32(0))
-    here, step, *_, status, count = jax.lax.while_loop(unfinished, advance, start)
+    start = _Progress(here, here.hessian, zero, here.value, first, here.value, zero, status, 0)
+    here, _, step, *_, status, count = jax.lax.while_loop(unfinished, advance, start)
     value = here.value + (here.gradient * step).sum() / 2
     return Saddle(here.point + step, value, step, here.hessian, status, count)
 
 
-def _judge(state: _Progress, trial: Local, size: int, tol: float) -> tuple[Array, ...]:
-    """A trial's Newton step and squared decrement, whether to accept it, and the next share."""
-    hessians = jnp.stack([trial.hessian, state.here.hessian])
-    step, correction = -jnp.linalg.solve(hessians, trial.gradient[None, :, None])[..., 0]
-    gains = trial.gradient * step
-    decrement = jnp.abs(gains[:size].sum()) + jnp.abs(gains[size:].sum())
+def _judge(state: _Progress, trial: Local, decrement: Array, tol: float) -> tuple[Array, Array]:
+    """Whether to accept a trial, and the share of a step to try next."""
     # Deuflhard's test: were ∇D linear, the old Hessian would ask for the rest of its step.
-    error = jnp.linalg.norm(correction - (1 - state.share) * state.step)
+    error = jnp.linalg.norm(dot(state.inverse, trial.gradient) + (1 - state.share) * state.step)
     error /= state.share * jnp.linalg.norm(state.step)
     fresh = state.share == 0
     accepted = jnp.isfinite(trial.value + decrement) & (fresh | (decrement <= tol) | (error < 0.75))
     factor = jnp.where(jnp.isfinite(trial.value + error), 0.5 / error, 0.4)
     factor = jnp.where(accepted, jnp.clip(factor, 1.0, 4.0), jnp.clip(factor, 0.1, 0.5))
     share = jnp.where(fresh, 1.0 * accepted, jnp.minimum(state.share * factor, 1.0))
-    return step, decrement, accepted, share
+    return accepted, share
