@@ -161,6 +161,11 @@ def test_a_callers_series_is_aligned_and_loses_the_same_rows():
     assert_array_equal(x[:, 1], np.arange(8))
 
 
+def test_a_categorical_response_of_numbers_is_numbers():
+    data = pd.DataFrame({"y": pd.Categorical([1, 0, 1]), "a": [1, 2, 4]})
+    assert_array_equal(read_design("y ~ a", data, {}, {}).real("y"), [1, 0, 1])
+
+
 def test_small_integers_do_not_overflow():
     _, x = matrix("y ~ I(a**2)", {"y": [1, 2, 4], "a": np.array([1, 20, 100], dtype=np.int8)})
     assert_array_equal(x[:, 1], [1, 400, 10_000])

@@ -44,6 +44,8 @@ def test_frames_with_columns_that_are_never_read(container):
         (lambda p, row: row[1] - p * row[0], (X.tolist(), pd.Series(Y), TABLE["town"])),
         (lambda p, row: row["m"][1] - p * row["m"][0], {"m": pd.DataFrame(TABLE), "n": 60}),
         (lambda p, r: r["y"] - p * jnp.array([0.0, r["x"]])[1], {"x": X[:, None], "y": Y}),
+        (lambda p, row: row @ jnp.append(-p, 1.0), pl.DataFrame({"x": X, "y": Y})),
+        (lambda p, row: row[1] - p * row[0], pa.table(TABLE)),
         (lambda p, row: jax.jit(ratio)(p, row), TABLE),
     ],
 )
@@ -120,6 +122,15 @@ def test_a_jump_is_refused_though_the_jacobian_has_full_rank_and_a_kink_is_not()
     fits = jax.jit(jax.vmap(lambda height: el.fit(g, X, 1.0, args=height)))(np.array([0.0, 0.1]))
     assert fits.status.tolist() == [el.Status.CONVERGED, el.Status.INVALID_INPUT]
     assert_allclose(fits.estimate[:, 0], [robust.estimate[0], np.nan])
+
+
+def test_hubers_scale_is_not_taken_for_a_jump_in_small_samples():
+    def g(p, x):
+        clipped = jnp.clip((x - p[0]) / p[1], -1.5, 1.5)
+        return clipped, clipped**2 - 0.7785
+
+    for x in X.reshape(4, 15):
+        assert el.fit(g, x, [x.mean(), x.std()]).ok
 
 
 def test_new_data_lambdas_globals_and_args_compile_nothing(compilations, monkeypatch):
