@@ -7,6 +7,7 @@ import types
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -47,7 +48,7 @@ class Result:
         return self.status <= 1
 
 
-@pytest.mark.parametrize("batch", [None, 1, 7])
+@pytest.mark.parametrize("batch", [None, 1, 7, 10**12])
 def test_each_replicate_has_its_own_key_whatever_the_batch(batch):
     sums = el.simulate(total, draw, 30, seed=5, start=11, batch=batch)
     assert type(sums) is np.ndarray
@@ -73,6 +74,23 @@ def test_new_values_are_seen_and_compile_nothing(compilations, monkeypatch):
     results = study(5000, 3.0, np.arange(4.0))
     assert not compilations
     assert_allclose(results[:9], 3 * (drawn(9, seed=5000) + np.arange(4)) + 7)
+
+
+def test_a_column_in_args_is_an_array():
+    shifted = el.simulate(jnp.add, draw, 3, seed=0, args=(pd.Series([1.0, 2, 3, 4]),))
+    assert_allclose(shifted, drawn(3) + np.arange(1, 5))
+
+
+def test_a_failed_fit_is_seen_behind_a_decision():
+    def sampler(key):
+        x = draw(key)
+        return jnp.where(x > 0.95, jnp.nan, x)
+
+    with pytest.raises(el.ConvergenceError) as raised:
+        el.simulate(jax.jit(lambda x: el.mean(x).estimate > 0.5), sampler, 40, seed=0)
+    bad = (drawn(40) > 0.95).any(axis=1)
+    assert f"{bad.sum()} with INVALID_INPUT" in str(raised.value)
+    assert_array_equal(raised.value.results[~bad, 0], drawn(40)[~bad].mean(axis=1) > 0.5)
 
 
 def test_callbacks_that_differ_share_no_code():

@@ -18,7 +18,8 @@ _LISTED = 10
 
 def failure_code(result: Any, marked: Array) -> Array:
     """One replicate's gravest status. Failing that, whether it has a NaN that none accounts for."""
-    status, has_nan = marked, False
+    status: Array = marked
+    has_nan: Array = False
     for node in jax.tree.leaves(result, is_leaf=_has_status):
         if _has_status(node):
             status = worst(status, jnp.max(node.status, initial=0))

@@ -17,6 +17,7 @@ _ACCELERATOR_CELLS = 2**25
 _ACCELERATOR_MOST = 2**17
 # Two batches are in flight, and the compiler's scratch space is not in the jaxpr.
 _MEMORY_SHARE = 1 / 4
+_UNKNOWN_MEMORY = 2**33
 
 
 class Footprint(NamedTuple):
@@ -25,13 +26,19 @@ class Footprint(NamedTuple):
     largest: int
     peak: int
 
+    @property
+    def peak_bytes(self) -> int:
+        """The peak, were every cell a float."""
+        return self.peak * _CELL_BYTES
+
 
 def batch_size(needs: Footprint, device: Any) -> int:
     """A power of two that does not depend on the number of replicates, which would recompile."""
     if device.platform == "cpu":
         size = min(_CPU_CELLS / needs.largest, _CPU_MOST)
     else:
-        room = device.memory_stats()["bytes_limit"] * _MEMORY_SHARE / (needs.peak * _CELL_BYTES)
+        stats = device.memory_stats() or {}  # Not every allocator keeps them.
+        room = stats.get("bytes_limit", _UNKNOWN_MEMORY) * _MEMORY_SHARE / needs.peak_bytes
         size = min(_ACCELERATOR_CELLS / needs.largest, room, _ACCELERATOR_MOST)
     return 2 ** int(math.log2(max(size, 1)))
 

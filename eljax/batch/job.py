@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from eljax.base.compiled import COMPILER_OPTIONS
 from eljax.base.pytree import Array
-from eljax.batch.footprint import Footprint, batch_size, footprint
+from eljax.batch.footprint import Footprint, footprint
 
 _AXIS = "replicates"
 # Each compiled program holds megabytes, and a long study tries many.
@@ -84,10 +84,9 @@ class Runner:
     """A job with its operands on the devices. Any thread may call it for `step` replicates."""
 
     def __init__(
-        self, job: Job, root: Array, operands: Any, devices: Sequence[Any], batch: int | None
+        self, job: Job, root: Array, operands: Any, devices: Sequence[Any], batch: int
     ) -> None:
-        self.job, self.devices = job, tuple(devices)
-        self.batch = batch or batch_size(job.needs, devices[0])
+        self.job, self.devices, self.batch = job, tuple(devices), batch
         self.step = self.batch * len(devices)
         self._arguments = root, jax.tree.leaves(operands)
 

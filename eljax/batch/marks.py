@@ -87,14 +87,13 @@ def _scan(inputs: list[Array], eqn: Any) -> Watched:
     )
     n_constants = first_row - n_carried
 
-    def step(carried: list[Array], rows: list[Array]) -> tuple[list[Array], Watched]:
+    def step(carried: list[Array], rows: list[Array]) -> tuple[Any, Any]:
         outputs, status = _run(body, *inputs[:n_constants], *carried, *rows)
         return outputs[:n_carried], (outputs[n_carried:], status)
 
     options = {name: eqn.params[name] for name in ("length", "reverse")}
-    carried, (stacked, statuses) = jax.lax.scan(
-        step, inputs[n_constants:first_row], inputs[first_row:], **options
-    )
+    carried, rows = jax.lax.scan(step, inputs[n_constants:first_row], inputs[first_row:], **options)
+    stacked, statuses = rows
     return [*carried, *stacked], jnp.max(statuses, initial=0)
 
 

@@ -6,7 +6,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,8 @@ from eljax.batch.job import Runner
 
 _QUIET_SECONDS = 2.0
 _POLL_SECONDS = 0.1
+# Replicates of millions of rows must not take that much memory for each of many cores.
+_BYTES_IN_FLIGHT = 2**33
 
 Store = Callable[[int, list[np.ndarray]], None]
 
@@ -45,7 +46,7 @@ def run_stretches(
                     store(bounds[0], leaves)
                     finished += bounds[1] - bounds[0]
 
-    n_threads = min(_threads(runner.devices), sum(len(each[::step]) for each in stretches))
+    n_threads = min(_threads(runner), sum(len(each[::step]) for each in stretches))
     pool = concurrent.futures.ThreadPoolExecutor(n_threads, "eljax")
     try:
         with _progress_bar(total, progress) as show:
@@ -63,12 +64,13 @@ def run_stretches(
         pool.shutdown(wait=False)
 
 
-def _threads(devices: Sequence[Any]) -> int:
-    """On an accelerator, the second thread queues the next batch while one runs."""
-    if devices[0].platform != "cpu":
+def _threads(runner: Runner) -> int:
+    """At least two, so that the next batch is queued while one runs."""
+    if runner.devices[0].platform != "cpu":
         return 2
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return -(-(cores or 1) // len(devices))
+    affordable = _BYTES_IN_FLIGHT // (runner.step * runner.job.needs.peak_bytes)
+    return max(2, min((cores or 1) // len(runner.devices), affordable))
 
 
 @contextlib.contextmanager

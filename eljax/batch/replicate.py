@@ -36,12 +36,16 @@ def replicate(
     by the shapes of `operands`. Eagerly, the results are NumPy arrays.
     """
     root, replicates, devices = as_key(seed), range(start, start + n), hosts.check_devices(devices)
+    here = hosts.local(devices)
     if not is_eager():
         job = Job.trace(lambda key, _: function(key, operands, *static), root, ())
-        return _map(job, root, replicates, batch or batch_size(job.needs, hosts.local(devices)[0]))
+        return _map(job, root, replicates, batch or batch_size(job.needs, here[0]))
 
     job = find_job(function, static, root, operands)
-    runner = Runner(job, root, operands, hosts.local(devices), batch)
+    suited = batch_size(job.needs, here[0])
+    # A batch is always full, so one far larger than the run would be all padding.
+    batch = min(batch or suited, max(suited, 2 ** (n - 1).bit_length()))
+    runner = Runner(job, root, operands, here, batch)
     leaves, stored = job.allocate(n), np.zeros(n, bool)
 
     def keep(first: int, finished: list[np.ndarray]) -> None:
@@ -50,7 +54,7 @@ def replicate(
             leaf[rows] = values
         stored[rows] = True
 
-    shared, problem = len(runner.devices) < len(devices), None
+    shared, problem = len(here) < len(devices), None
     if checkpoint is not None:
         try:
             checkpoint.restore(runner, replicates, keep)

@@ -72,7 +72,7 @@ def simulate(
         raise ValueError(
             "`checkpoint` writes files, so it cannot be under `jit`, `vmap` or `grad`."
         )
-    key, args = as_key(seed), tuple(args)
+    key, args = as_key(seed), jax.tree.map(_plain_column, tuple(args))
     program = _trace_replicate(analysis, sampler, key, args)
 
     outcome = replicate(
@@ -138,6 +138,11 @@ def _trace_replicate(
 def _uses_key(program: Program) -> bool:
     key = program.inputs[0]
     return any(atom is key for eqn in program.form.jaxpr.eqns for atom in eqn.invars)
+
+
+def _plain_column(leaf: Any) -> Any:
+    """A pandas, Polars or Arrow column as an array. A table would lose its names that way."""
+    return np.asarray(leaf) if hasattr(leaf, "to_numpy") and np.ndim(leaf) == 1 else leaf
 
 
 def _is_key(leaf: Any) -> bool:
