@@ -86,4 +86,4 @@ def _overidentified(
     )
     fit = _gather(theta, final.frame, final, status)
     minimum = nan_unless_ok(status, not_negative(found.value))
-    return fit._replace(minimum=minimum, inner=found.walk.here.inner)
+    return fit._replace(minimum=minimum, inner=found.inner)

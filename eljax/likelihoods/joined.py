@@ -80,6 +80,8 @@ class Joined(SmoothLikelihood):
 
     @property
     def spread(self) -> Array | None:
+        if not is_traced(self) and all(_pick(group, 0).spread is None for group in self.groups):
+            return None
         spreads = self._each(lambda part: part.spread)
         if all(spread is None for spread in spreads):
             return None

@@ -84,6 +84,9 @@ class Moments(SmoothLikelihood):
     def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
         return self.sample.expand(theta, frame, inner, drift, move)
 
+    def evaluate(self, theta: Array, inner: Any) -> tuple[Array, Any]:
+        return self.sample.evaluate(theta, inner)
+
     def statistic(self, theta: Array, inner: Any) -> Array:
         return self.sample.statistic(theta, inner)
 

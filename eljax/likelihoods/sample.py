@@ -9,7 +9,7 @@ from eljax.base.pytree import Array, record, replace, static
 from eljax.likelihoods.equations import Equations
 from eljax.solvers.divergences import DIVERGENCES, Divergence
 from eljax.solvers.dual import Dual, Multiplier, exact_multiplier, maximise, objective, row_scores
-from eljax.solvers.dual_expansion import expand_dual
+from eljax.solvers.dual_expansion import evaluate_dual, expand_dual
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.linalg import dot
 from eljax.solvers.settings import Settings
@@ -81,6 +81,9 @@ class Sample:
     ) -> Expansion:
         guess = inner._replace(value=inner.value + dot(drift, move))
         return expand_dual(self.values, self.dual_weights, theta, frame, guess, self.divergence)
+
+    def evaluate(self, theta: Array, inner: Multiplier) -> tuple[Array, Multiplier]:
+        return evaluate_dual(self.values(theta), self.dual_weights, inner, self.divergence)
 
     def statistic(self, theta: Array, inner: Multiplier) -> Array:
         values, weights = self.values(theta), self.dual_weights

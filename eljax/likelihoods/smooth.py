@@ -10,6 +10,7 @@ from eljax.base.status import worst
 from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
 from eljax.likelihoods.quantities import Quantity
 from eljax.solvers.contour import outline
+from eljax.solvers.descent import for_optimizer
 from eljax.solvers.dual import not_negative
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.implicit import frozen
@@ -56,20 +57,20 @@ class SmoothLikelihood(Likelihood):
         return Constrained(not_negative(direct[0] - self.minimum), theta, direct[1])
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
-        plan = self._plan(quantity)
+        surface, quantity, plan = for_optimizer(self, quantity, self._plan(quantity))
         level = plan.start.level
 
         def end(sign: Array) -> tuple[Array, Array]:
             track = Track(quantity, level, sign[None], self.minimum + critical)
-            found = reach(self, track, plan)
-            return level[0] + sign * found.s, found.status
+            s, status = reach(surface, track, plan)
+            return level[0] + sign * s, status
 
         (low, high), statuses = jax.lax.map(end, jnp.array([-1.0, 1.0]))
         return Ends(low, high, worst(*statuses))
 
     def region(self, quantity: Quantity, critical: Array) -> Outline:
-        goal = self.minimum + critical
-        return Outline(*outline(self, quantity, goal, self._plan(quantity)))
+        surface, quantity, plan = for_optimizer(self, quantity, self._plan(quantity))
+        return Outline(*outline(surface, quantity, self.minimum + critical, plan))
 
     def _plan(self, quantity: Quantity) -> Search:
         estimate, frame, _ = self.solution

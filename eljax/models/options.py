@@ -10,6 +10,8 @@ from eljax.base.errors import require_x64
 from eljax.solvers.settings import Settings
 
 DIVERGENCES = ("el", "et", "euclidean")
+# A first-order method needs far more steps than Newton's.
+_OPTIMIZER_STEPS = 20_000
 
 
 def make_settings(
@@ -32,7 +34,7 @@ def make_settings(
                 "`optimizer` must be an optax transformation, such as `optax.lbfgs()`, "
                 f"not {optimizer!r}."
             )
-        changes["optimizer"] = optimizer
+        changes = {"max_steps": _OPTIMIZER_STEPS, **changes, "optimizer": optimizer}
     return Settings(**changes)
 
 

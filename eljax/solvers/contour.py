@@ -15,7 +15,7 @@ from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status
 from eljax.solvers.expansion import Surface
 from eljax.solvers.implicit import already_computed, frozen
-from eljax.solvers.linalg import cross, dot, whiten
+from eljax.solvers.linalg import cross, dot
 from eljax.solvers.local_model import LocalModel, Track, length
 from eljax.solvers.marching import March, aim, begin_march, march_on, quarter_turn
 from eljax.solvers.path import Ending
@@ -50,8 +50,7 @@ def outline(
     surface: Surface, quantity: Any, goal: Array, plan: Search
 ) -> tuple[Array, Array, Array]:
     """`RAYS` points in order around the boundary, the area, and a status."""
-    start = plan.start
-    axes = cross(start.slopes, dot(whiten(start.slopes)[0], start.slopes))
+    start, axes = plan.start, plan.start.axes
     survey = _survey(*frozen((surface, quantity, goal)), plan, axes)
 
     def exact_radii(inputs: Any) -> Array:
@@ -59,7 +58,7 @@ def outline(
 
         def radius(direction: Array) -> Array:
             track = Track(quantity, plan.start.level, dot(axes, direction), goal)
-            return reach(surface, track, plan).s
+            return reach(surface, track, plan)[0]
 
         return jax.lax.map(radius, _DIRECTIONS)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
+from eljax.solvers.logarithm import log1p
 
 
 class Divergence(NamedTuple):
@@ -32,7 +33,7 @@ def _decay(z: Array) -> Array:
 
 DIVERGENCES = {
     "el": Divergence(
-        jnp.log1p, _reciprocal, lambda z: _reciprocal(z) ** 2, _reciprocal, _reciprocal, -1.0
+        log1p, _reciprocal, lambda z: _reciprocal(z) ** 2, _reciprocal, _reciprocal, -1.0
     ),
     "et": Divergence(
         lambda z: -jnp.expm1(-z),

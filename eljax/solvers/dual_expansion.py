@@ -10,6 +10,7 @@ from eljax.solvers.ascent import OwnColumns, ascend
 from eljax.solvers.divergences import Divergence
 from eljax.solvers.dual import Multiplier, objective, row_scores
 from eljax.solvers.expansion import Expansion
+from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot, map_directions
 
 # The outer search repeats the solve at nearly the same point, so a rough one is enough. One
@@ -18,20 +19,37 @@ _ROUGH_STEP, _MOST_STEPS = 0.1, 8
 
 
 def solve_warm(
-    values: Array, weights: Array, guess: Multiplier, divergence: Divergence
+    values: Array,
+    weights: Array,
+    guess: Multiplier,
+    divergence: Divergence,
+    goal: float = _ROUGH_STEP,
+    limit: int = _MOST_STEPS,
 ) -> tuple[Multiplier, Array, Array, Array]:
     """The multiplier, each row's λᵀg, the statistic (inf on failure) and the error left in it."""
     z = row_scores(values, weights, guess.value)
     lowest = z.min()
     shrink = jnp.where(lowest > divergence.lowest, 1.0, 0.9 * divergence.lowest / lowest)
     white = OwnColumns.of(values, weights, guess.whitener)
-    ascent = ascend(white, weights, shrink * z, divergence, _ROUGH_STEP, _MOST_STEPS)
+    ascent = ascend(white, weights, shrink * z, divergence, goal, limit)
     found = Multiplier(
         shrink * guess.value + dot(ascent.moved, guess.whitener), dot(ascent.factor, guess.whitener)
     )
-    solved = (ascent.size <= _ROUGH_STEP) & (jnp.diagonal(ascent.factor) > 0).all()
+    solved = (ascent.size <= goal) & (jnp.diagonal(ascent.factor) > 0).all()
     value = jnp.where(solved, objective(ascent.z, weights, divergence), jnp.inf)
     return found, ascent.z, value, ascent.size**2 * ascent.decrement
+
+
+def evaluate_dual(
+    values: Array, weights: Array, guess: Multiplier, divergence: Divergence
+) -> tuple[Array, Multiplier]:
+    """The maximum (inf on failure) with its first derivative only, and the multiplier."""
+    found, _, value, _ = solve_warm(
+        frozen(values), weights, guess, divergence, 1e-4, 3 * _MOST_STEPS
+    )
+    z = row_scores(values, weights, found.value)
+    slope = 2 * dot(frozen(weights * divergence.slope(z)), z)
+    return value + jnp.where(jnp.isfinite(value), slope - frozen(slope), 0.0), found
 
 
 def expand_dual(

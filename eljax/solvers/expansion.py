@@ -4,6 +4,9 @@ from typing import Any, NamedTuple, Protocol
 
 from eljax.base.pytree import Array
 
+# The `error` of an expansion whose own solver ran out of steps. It ends the search as a failure.
+GAVE_UP = -1.0
+
 
 class Expansion(NamedTuple):
     """The statistic at `theta + frame @ u`, to second order in u.

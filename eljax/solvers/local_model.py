@@ -64,6 +64,15 @@ class LocalModel(NamedTuple):
     def usable(self) -> Array:
         return jnp.isfinite(self.value + length(self.centring) + self.cheapest.sum())
 
+    @property
+    def axes(self) -> Array:
+        """A triangular root of the quantity's local covariance."""
+        return cross(self.slopes, dot(whiten(self.slopes)[0], self.slopes))
+
+    def size(self, step: Array) -> Array:
+        """A step's squared length, by the convex Hessian and the true one together."""
+        return dot(step, step) + jnp.abs(dot(step, dot(self.hessian, step))) / 2
+
     def change(self, step: Array) -> Array:
         """The change in the Lagrangian that the model predicts."""
         return dot(self.gradient + dot(self.hessian, step) / 2, step)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array, select
-from eljax.solvers.expansion import Surface
+from eljax.solvers.expansion import GAVE_UP, Surface
 from eljax.solvers.linalg import dot
 from eljax.solvers.local_model import LocalModel, Track, length, model_from
 from eljax.solvers.outer_loop import iterate
@@ -112,7 +112,8 @@ def walk(
         kept, moved = _judge(state, there, settings)
         if detour is not None:
             kept, moved = select(straying, _stray(state, there, track), (kept, moved))
-        return propose(moved._replace(here=select(kept, there, here), taken=state.taken + 1))
+        moved = propose(moved._replace(here=select(kept, there, here), taken=state.taken + 1))
+        return _give_up(moved, expansion.error == GAVE_UP)
 
     def propose(state: Walk) -> Walk:
         state = _propose(state, track, unit, settings)
@@ -120,14 +121,17 @@ def walk(
         ending = state.ending
         if detour is not None:
             ending = jnp.where(state.taken < detour.steps, jnp.int32(Ending.WALKING), ending)
-        spent &= ending == Ending.WALKING
-        return state._replace(ending=jnp.where(spent, jnp.int32(Ending.EXHAUSTED), ending))
+        return _give_up(state._replace(ending=ending), spent & (ending == Ending.WALKING))
 
     state = propose(set_out(start, s))
     end = iterate(advance, state, lambda state: 1.0 * (state.ending == Ending.WALKING), 0.5)
     zero = jnp.zeros_like(start.gradient)
     standing = end._replace(centring=zero, forward=zero, s_step=jnp.zeros(()))
     return select(end.ending == Ending.ARRIVED, end, standing)
+
+
+def _give_up(state: Walk, condition: Array) -> Walk:
+    return state._replace(ending=jnp.where(condition, jnp.int32(Ending.EXHAUSTED), state.ending))
 
 
 def _stray(state: Walk, there: LocalModel, track: Track) -> tuple[Array, Walk]:
@@ -148,7 +152,9 @@ def _judge(state: Walk, there: LocalModel, settings: Settings) -> tuple[Array, W
     miss = there.value - dot(here.prices, bend) - state.value
     slack = 0.8 * jnp.abs(here.change(state.centring)) + forward * (forward + 0.5)
     slack += here.error + 1e-3 * settings.tol
-    astray = length(dot(here.shortest, bend)) / (centring + forward + 8 * here.noise + 1e-300)
+    astray = length(dot(here.shortest, bend)) / (
+        jnp.sqrt(here.size(state.step)) + 8 * here.noise + 1e-300
+    )
     sound = there.usable & (astray < 0.5)
     kept = sound & (miss <= slack)
     easy = kept & (miss <= slack / 4) & (astray < 0.2)
@@ -185,8 +191,10 @@ def _propose(state: Walk, track: Track, unit: Array, settings: Settings) -> Walk
     forward = _within(restoring, state.stride) + s_step * along
 
     def small(step: Array) -> Array:
-        size = dot(step, step) + jnp.abs(dot(step, dot(here.hessian, step))) / 2 + here.error
-        return size < 2 * settings.tol + jnp.minimum(here.noise, _WALL_NOISE) ** 2
+        return (
+            here.size(step) + here.error
+            < 2 * settings.tol + jnp.minimum(here.noise, _WALL_NOISE) ** 2
+        )
 
     settled = small(here.centring + here.escape) | (near & (state.radius < _KINK_RADIUS))
     arrived = settled & small(restoring) & small(wanted * along)

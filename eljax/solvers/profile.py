@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array
 from eljax.base.status import Status, first_status
+from eljax.solvers.descent import Profile, for_optimizer
 from eljax.solvers.expansion import Surface
 from eljax.solvers.implicit import frozen, implicit
 from eljax.solvers.linalg import dot
@@ -16,17 +17,18 @@ from eljax.solvers.restarts import Search, search
 
 
 class Optimum(NamedTuple):
-    """The end of a walk: the parameters, the statistic there, and the place on the track."""
+    """The parameters under a hypothesis, and the statistic there."""
 
     theta: Array
     value: Array
-    s: Array
     status: Array
-    walk: Walk  # without derivatives
+    inner: Any  # nearly solved, and without derivatives
 
 
 def minimise(surface: Surface, quantity: Any, value: Array, plan: Search) -> Optimum:
     """The least statistic where `quantity(theta) == value`: inf if no such theta is feasible."""
+    curved = quantity.curved
+    surface, quantity, plan = for_optimizer(surface, quantity, plan)
     start = plan.start
     track = Track(quantity, value, start.level - frozen(value))
     end = search(*frozen((surface, track)), plan, 1.0)
@@ -36,28 +38,29 @@ def minimise(surface: Surface, quantity: Any, value: Array, plan: Search) -> Opt
     missed = (~end.here.independent & (jnp.abs(reached - value) > 1e-9 * scale)).any()
     status = first_status(
         (~jnp.isfinite(track.direction).all(), Status.INVALID_INPUT),
-        (quantity.curved & ~start.independent.all(), Status.SINGULAR),
+        (curved & ~start.independent.all(), Status.SINGULAR),
         (end.ending == Ending.EXHAUSTED, Status.NOT_CONVERGED),
         ((end.ending == Ending.BLOCKED) | missed, Status.OUTSIDE_HULL),
     )
     solved = status == Status.CONVERGED
-    theta, statistic, s = _with_derivatives(surface, track, end, solved)
+    theta, statistic, _ = _with_derivatives(surface, track, end, solved)
     statistic = jnp.where(status == Status.OUTSIDE_HULL, jnp.inf, statistic)
-    return Optimum(theta * jnp.where(solved, 1.0, jnp.nan), statistic, s, status, end)
+    inner = end.here.inner
+    if isinstance(surface, Profile):
+        theta, inner = surface.locate(theta, inner), inner.inner
+    return Optimum(theta * jnp.where(solved, 1.0, jnp.nan), statistic, status, inner)
 
 
-def reach(surface: Surface, track: Track, plan: Search) -> Optimum:
-    """The first s at which the profile along a track reaches its goal: inf if it never does."""
+def reach(surface: Surface, track: Track, plan: Search) -> tuple[Array, Array]:
+    """The first s at which the profile along a track reaches its goal (or inf), and a status."""
     end = search(*frozen((surface, track)), plan, 0.0)
     status = first_status(
         (track.quantity.curved & ~plan.start.independent.all(), Status.SINGULAR),
         (end.ending == Ending.EXHAUSTED, Status.NOT_CONVERGED),
     )
     moved = (end.ending == Ending.ARRIVED) & (end.s + end.s_step > 0)
-    theta, statistic, s = _with_derivatives(surface, track, end, moved)
-    return Optimum(
-        theta, statistic, jnp.where(end.ending == Ending.UNBOUNDED, jnp.inf, s), status, end
-    )
+    s = _with_derivatives(surface, track, end, moved)[2]
+    return jnp.where(end.ending == Ending.UNBOUNDED, jnp.inf, s), status
 
 
 def _with_derivatives(

@@ -40,7 +40,8 @@ class _SharedColumns(NamedTuple):
         return (self.products @ weights)[high * (high + 1) // 2 + low]
 
     def scores(self, step: Array) -> Array:
-        return jnp.where(self.drawn, step @ self.values, 0.0)
+        # A product, since `where` compiles to a branch that a resample makes unpredictable.
+        return self.drawn * (step @ self.values)
 
     def leeway(self, step: Array) -> Array:
         return _FACE_ANGLE * jnp.sqrt(dot(step, step)) * self.lengths
@@ -55,7 +56,7 @@ def shared_statistic(
     white = dot(whiten(values)[0], values)
     high, low = np.tril_indices(len(white))
     columns = _SharedColumns(
-        white, white[high] * white[low], jnp.sqrt((white**2).sum(0)), counts > 0
+        white, white[high] * white[low], jnp.sqrt((white**2).sum(0)), jnp.minimum(counts, 1.0)
     )
     # A last step of this size leaves an error in the statistic below the tolerance.
     goal = (settings.tol / counts.sum()) ** 0.25
