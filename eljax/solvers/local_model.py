@@ -18,6 +18,7 @@ from eljax.solvers.linalg import cross, dot, eliminate, whiten
 _LEAST_CURVATURE = 1e-6
 # Relative pivots of the Hessian in the free directions between these two count as flat.
 _CONVEX, _SADDLE = 1e-10, -1e-6
+_CORRECTIONS = 6
 _ROUNDING = 2.0**-52
 
 
@@ -50,6 +51,10 @@ class LocalModel(NamedTuple):
     slopes: Array  # and its Jacobian
     shortest: Array  # takes a change of the quantity to the shortest step that makes it
     cheapest: Array  # and to the step that keeps the free directions at their best
+    # For a curved quantity: the shortest step by the fit's own frame, and that frame in this one.
+    # Next to the hull the local frame is so lopsided that `shortest` runs along the face.
+    normal: Array
+    fit_frame: Array | None
     centring: Array  # Newton's step in the free directions
     escape: Array  # a free unit direction of negative curvature, or zero
     independent: Array  # which components of the quantity move by themselves
@@ -58,7 +63,7 @@ class LocalModel(NamedTuple):
     @property
     def prices(self) -> Array:
         """The Lagrange multipliers: the profile's gradient in the quantity."""
-        return dot(self.gradient, self.shortest)
+        return dot(self.gradient, self.normal)
 
     @property
     def usable(self) -> Array:
@@ -73,6 +78,17 @@ class LocalModel(NamedTuple):
         """A step's squared length, by the convex Hessian and the true one together."""
         return dot(step, step) + jnp.abs(dot(step, dot(self.hessian, step))) / 2
 
+    def bent(self, quantity: Any, step: Array) -> Array:
+        """The step, corrected so that a curved quantity changes as its Jacobian predicts."""
+        if not quantity.curved:
+            return step
+        level = self.level + dot(self.slopes, step)
+
+        def correct(_: Array, step: Array) -> Array:
+            return step + dot(self.normal, level - quantity(self.theta + dot(self.frame, step)))
+
+        return jax.lax.fori_loop(0, _CORRECTIONS, correct, step)
+
     def change(self, step: Array) -> Array:
         """The change in the Lagrangian that the model predicts."""
         return dot(self.gradient + dot(self.hessian, step) / 2, step)
@@ -86,22 +102,28 @@ def model_at_estimate(
     level, slopes, shortest, independent, noise = _constraints(quantity, theta, frame)
     return LocalModel(
         *(theta, frame, identity, value + jnp.zeros(()), zero, 2 * identity, jnp.zeros(())),
-        *(inner, drift, level, slopes, shortest, shortest, zero, zero, independent, noise),
+        *(inner, drift, level, slopes, shortest, shortest, shortest),
+        *(identity if quantity.curved else None, zero, zero, independent, noise),
     )
 
 
-def model_from(quantity: Any, theta: Array, frame: Array, expansion: Expansion) -> LocalModel:
-    """The model from an expansion along `frame`."""
+def model_from(quantity: Any, theta: Array, last: LocalModel, expansion: Expansion) -> LocalModel:
+    """The model from an expansion along the frame of the last one."""
+    frame = last.frame
     identity = jnp.eye(frame.shape[1])
     # A direction without variance has a column of zeros, and must stay out of the way.
     idle = jnp.diag(2.0 * (frame == 0).all(axis=0))
-    rescale, _ = eliminate((expansion.convex_hessian + idle) / 2 + _LEAST_CURVATURE * identity)
+    metric = (expansion.convex_hessian + idle) / 2 + _LEAST_CURVATURE * identity
+    rescale, _ = eliminate(metric)
     frame, gradient = cross(frame, rescale), dot(rescale, expansion.gradient)
     hessian = cross(dot(rescale, expansion.hessian + idle), rescale)
 
     level, slopes, shortest, independent, noise = _constraints(quantity, theta, frame)
+    normal, fit_frame = shortest, None
     if quantity.curved:
-        prices = dot(gradient, shortest)
+        fit_frame = dot(dot(rescale, metric), last.fit_frame)
+        normal = dot(fit_frame, _pseudo_inverse(dot(slopes, fit_frame))[0])
+        prices = dot(gradient, normal)
         priced = jax.hessian(lambda u: dot(prices, quantity(theta + dot(frame, u))))
         hessian = hessian - priced(jnp.zeros_like(gradient))
 
@@ -121,7 +143,7 @@ def model_from(quantity: Any, theta: Array, frame: Array, expansion: Expansion) 
         *(theta, frame, rescale.T, expansion.value, gradient, hessian, expansion.error),
         *(expansion.inner, expansion.drift, level, slopes, shortest),
         shortest - dot(inverse, dot(hessian, shortest)),
-        *(-dot(inverse, gradient), escape, independent, noise),
+        *(normal, fit_frame, -dot(inverse, gradient), escape, independent, noise),
     )
 
 
@@ -130,11 +152,15 @@ def length(step: Array) -> Array:
     return jnp.sqrt(dot(step, step))
 
 
+def _pseudo_inverse(rows: Array) -> tuple[Array, Array]:
+    whitener, independent = whiten(rows)
+    return dot(dot(whitener, rows).T, whitener), independent
+
+
 def _constraints(quantity: Any, theta: Array, frame: Array) -> tuple[Array, ...]:
     jacobian = quantity.jacobian(theta)
     slopes = dot(jacobian, frame)
-    whitener, independent = whiten(slopes)
-    shortest = dot(dot(whitener, slopes).T, whitener)
+    shortest, independent = _pseudo_inverse(slopes)
     spreads = jnp.sqrt((frame**2).sum(1))
     noise = length(dot(jnp.abs(shortest), dot(jnp.abs(jacobian), jnp.abs(theta))))
     noise += jnp.where(spreads > 0, jnp.abs(theta) / spreads, 0.0).max()

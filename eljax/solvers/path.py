@@ -100,19 +100,24 @@ def walk(
     unit = length(dot(start.cheapest, track.direction))
 
     def advance(state: Walk) -> Walk:
-        here, theta = state.here, state.theta
-        move = dot(here.to_drift, state.step)
+        here = state.here
+        step = here.bent(track.quantity, state.step)
+        theta, move = here.theta + dot(here.frame, step), dot(here.to_drift, step)
         if detour is not None:
             straying = state.taken < detour.steps
             share = state.stride / _FIRST_RADIUS / (detour.steps - state.taken)
             aside = here.theta + share * (detour.waypoint - here.theta)
             theta, move = jnp.where(straying, aside, theta), jnp.where(straying, 0.0, move)
         expansion = surface.expand(theta, here.frame, here.inner, here.drift, move)
-        there = model_from(track.quantity, theta, here.frame, expansion)
-        kept, moved = _judge(state, there, settings)
+        there = model_from(track.quantity, theta, here, expansion)
+        kept, radius, stride = _judge(state, there, settings)
         if detour is not None:
-            kept, moved = select(straying, _stray(state, there, track), (kept, moved))
-        moved = propose(moved._replace(here=select(kept, there, here), taken=state.taken + 1))
+            strayed = there.usable, state.radius, state.stride / jnp.where(there.usable, 1, 2)
+            kept, radius, stride = select(straying, strayed, (kept, radius, stride))
+        here, s = select(kept, (there, _place(there, track)), (here, state.s))
+        moved = propose(
+            state._replace(here=here, s=s, radius=radius, stride=stride, taken=state.taken + 1)
+        )
         return _give_up(moved, expansion.error == GAVE_UP)
 
     def propose(state: Walk) -> Walk:
@@ -134,17 +139,15 @@ def _give_up(state: Walk, condition: Array) -> Walk:
     return state._replace(ending=jnp.where(condition, jnp.int32(Ending.EXHAUSTED), state.ending))
 
 
-def _stray(state: Walk, there: LocalModel, track: Track) -> tuple[Array, Walk]:
-    """Keep any feasible point of a detour, and place it beside the nearest point of the track."""
-    along = dot(there.shortest, track.direction)
-    s = dot(along, dot(there.shortest, there.level - track.anchor)) / dot(along, along)
-    kept = there.usable & jnp.isfinite(s)
-    s = s if track.goal is None else jnp.maximum(s, 0.0)
-    stride = jnp.where(kept, state.stride, state.stride / 2)
-    return kept, state._replace(s=jnp.where(kept, s, state.s), stride=stride)
+def _place(model: LocalModel, track: Track) -> Array:
+    """The s of the track's nearest point."""
+    along = dot(model.shortest, track.direction)
+    s = dot(along, dot(model.shortest, model.level - track.anchor))
+    s /= jnp.maximum(dot(along, along), 1e-300)
+    return s if track.goal is None else jnp.maximum(s, 0.0)
 
 
-def _judge(state: Walk, there: LocalModel, settings: Settings) -> tuple[Array, Walk]:
+def _judge(state: Walk, there: LocalModel, settings: Settings) -> tuple[Array, Array, Array]:
     """Whether the model predicted the step well enough to keep it, and the new radii."""
     here = state.here
     centring, forward = length(state.centring), length(state.forward)
@@ -166,8 +169,7 @@ def _judge(state: Walk, there: LocalModel, settings: Settings) -> tuple[Array, W
 
     stride = adapt(state.stride, forward)
     stride = jnp.where(sound & ~kept, jnp.clip(_SAFE_STRIDE, stride, state.stride), stride)
-    s = state.s + jnp.where(kept, state.s_step, 0.0)
-    return kept, state._replace(s=s, radius=adapt(state.radius, centring), stride=stride)
+    return kept, adapt(state.radius, centring), stride
 
 
 def _propose(state: Walk, track: Track, unit: Array, settings: Settings) -> Walk:
