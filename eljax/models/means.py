@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eljax.base.pytree import Array, namespace
+from eljax.base.pytree import Array, is_traced, namespace
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.layout import Layout
 from eljax.likelihoods.catalogue import Correlation, LeastSquares, Mean, Variance
@@ -16,7 +16,7 @@ from eljax.models.containers import as_labels, as_numbers, column_names
 from eljax.models.data import as_column, as_samples, bucket
 from eljax.models.diagnosis import first_dependent, refuse_collinear, refuse_constant
 from eljax.models.options import Options
-from eljax.models.sample import Sample, align
+from eljax.models.sample import Sample, align, has_failed
 
 # Padding a small group up to this many rows costs less than compiling for its own size.
 _SHARED_ROWS = 4096
@@ -43,7 +43,6 @@ def mean(x: Any, **options: Any) -> Fit:
     labels = columns or (["x"] if width == 1 else [f"x[:, {j}]" for j in range(width)])
     sample = Sample.of({"x": values}, chosen, width, {"x": labels})
     rows = sample["x"]
-    refuse_constant(rows, labels)
     likelihood = sample.likelihood(Mean(), rows, np.zeros(width))
     layout = Layout.vector(tuple(columns)) if columns else _unnamed_means(width)
     return sample.fit(likelihood, layout, lambda: _refuse_dependent(rows, labels), rows)
@@ -55,6 +54,7 @@ def _unnamed_means(width: int) -> Layout:
 
 
 def _refuse_dependent(rows: Array, names: list[str]) -> None:
+    refuse_constant(rows, names)
     refuse_collinear(rows - rows.mean(axis=0), names, "columns")
 
 
@@ -67,9 +67,9 @@ def variance(x: Any, **options: Any) -> Fit:
     given, chosen = align({"x": x}, Options.of(options))
     sample = Sample.of({"x": as_column(given["x"], "x")}, chosen, 2)
     rows = sample["x"]
-    refuse_constant(rows[:, None], ["x"])
 
     def diagnose() -> None:
+        refuse_constant(rows[:, None], ["x"])
         if len(np.unique(rows)) == 2:
             raise ValueError(
                 "`x` takes only two values, so its mean fixes its variance and the equations are "
@@ -87,12 +87,11 @@ def correlation(x: Any, y: Any, **options: Any) -> Fit:
 
     >>> fit = el.correlation([0.0, 2, 3, 5, 6, 4, 2, 1], [0.0, 0, 2, 4, 7, 5, 3, 1])
     >>> round(float(fit.params["correlation"]), 3)
-    0.899
+    0.896
     """
     given, chosen = align({"x": x, "y": y}, Options.of(options))
     sample = Sample.of({name: as_column(given[name], name) for name in "xy"}, chosen, 5)
     rows = namespace(sample.data.columns).stack([sample["x"], sample["y"]], axis=1)
-    refuse_constant(rows, "xy")
 
     def diagnose() -> None:
         _refuse_dependent(rows, ["x", "y"])
@@ -130,8 +129,9 @@ def means(samples: Any, by: Any = None, **options: Any) -> Fit:
         own = dataclasses.replace(chosen, freq_weights=groups[label][1])
         size = bucket(max(shared, len(columns[label])))
         sample = Sample.of({name: columns[label][:, None]}, own, 1, size=size)
-        refuse_constant(sample[name], [name])
         parts.append(sample.likelihood(Mean(), sample[name], np.zeros(1)))
+        if has_failed(parts[-1]) and not is_traced(sample[name]):
+            refuse_constant(sample[name], [name])
         rows.append(sample.data.rows)
     layout = _group_layout(list(groups))
     return make_fit(Joined.of(parts), layout, rows=tuple(rows), notes=sample.notes)

@@ -36,7 +36,7 @@ def lm(formula: Any, data: Any = None, **options: Any) -> Fit:
     >>> data = {"x": [0.0, 2, 3, 5, 6, 4, 2, 1], "y": [0.0, 0, 2, 4, 7, 5, 3, 1]}
     >>> fit = el.lm("y ~ x", data)
     >>> fit.names, fit.estimate.round(2).tolist()
-    (('Intercept', 'x'), [-0.46, 1.12])
+    (('Intercept', 'x'), [-0.41, 1.1])
     """
     design = read_design(formula, data, callers_variables(), options)
     rows = design.sample["X"], design.sample["y"]
@@ -60,20 +60,20 @@ def glm(
 
     >>> data = {"x": [0.0, 2, 3, 5, 6, 4, 2, 1], "y": [0, 0, 2, 4, 7, 5, 3, 1]}
     >>> el.glm("y ~ x", data, "poisson").estimate.round(2).tolist()
-    [-0.54, 0.43]
+    [-0.51, 0.42]
     """
     link = choose_link(family, link)
     design = read_design(formula, data, callers_variables(), options, offset=offset)
-    sample = design.sample
-    x, y = sample["X"], sample["y"]
     if family in _RESPONSES:
         _check_response(design, family)
-    offsets = () if offset is None else (sample["offset"],)
-    start = glm_start(x, y, offsets[0] if offsets else 0.0, sample.data.weights, family, link)
-    rows = x, y, *offsets
-    return _fit(
-        design, Scores(family, link), rows, start, lambda: _diagnose_glm(design, family, link)
-    )
+    sample, equations = design.sample, Scores(family, link)
+    rows = sample["X"], sample["y"], *(() if offset is None else (sample["offset"],))
+    start = glm_start(equations, rows, sample.data.weights)
+    hint = (
+        f". Under the {link} link the likelihood may be greatest where a row's mean is at its "
+        "limit, and then the scores have no root. Try the family's default link"
+    ) * (link != choose_link(family, None))
+    return _fit(design, equations, rows, start, lambda: _diagnose_glm(design, family), hint)
 
 
 def iv(formula: Any, data: Any = None, Z: Any = None, **options: Any) -> Fit:
@@ -95,9 +95,11 @@ def iv(formula: Any, data: Any = None, Z: Any = None, **options: Any) -> Fit:
     return _fit(design, equations, rows, start, lambda: _diagnose_iv(design))
 
 
-def _fit(design: Design, equations: Any, rows: Any, start: Array, diagnose: Any) -> Fit:
+def _fit(
+    design: Design, equations: Any, rows: Any, start: Array, diagnose: Any, hint: str = ""
+) -> Fit:
     likelihood = design.sample.likelihood(equations, rows, start)
-    return design.sample.fit(likelihood, Layout.vector(tuple(design.names)), diagnose, rows)
+    return design.sample.fit(likelihood, Layout.vector(design.names), diagnose, rows, lambda: hint)
 
 
 def _check_response(design: Design, family: str) -> None:
@@ -124,7 +126,7 @@ def _diagnose_linear(design: Design) -> None:
     refuse_exact_fit(x, exact, design.names, design.response)
 
 
-def _diagnose_glm(design: Design, family: str, link: str) -> None:
+def _diagnose_glm(design: Design, family: str) -> None:
     x, y = design.real("X"), design.real("y")
     refuse_collinear(x, design.names, "predictors")
     if np.ptp(y) == 0:
