@@ -63,12 +63,15 @@ class Test(Result):
         reference, status = to_host((self.reference, self.status))
         return nan_unless_ok(status, reference.critical(check_level(level)))
 
-    def plot_qq(self, ax: Any = None, label: str | None = None) -> Any:
+    def plot_qq(self, ax: Any = None, label: str | None = None, *, against: str = "limit") -> Any:
         """Plot simulated statistics against the quantiles of their limit, and return the axes.
 
         They are the stacked tests of `el.simulate`, or else one bootstrap's resamples. Where
-        replicates have references of their own, the typical one is used.
+        replicates have references of their own, the typical one is used. `against="chi2"`
+        takes the chi-square instead, to show whether Wilks' theorem holds.
         """
+        if against not in ("limit", "chi2"):
+            raise ValueError(f'`against` must be "limit" or "chi2", not {against!r}.')
         test, axes = to_host(self), tuple(range(np.ndim(self.status)))
         if axes:
             observed = test.statistic[test.ok]
@@ -77,6 +80,7 @@ class Test(Result):
             observed, limit = test.null_statistics, ChiSquare(None, self.df)
         else:
             raise ValueError("A Q-Q plot needs the tests from `el.simulate`, or a bootstrap.")
+        limit = ChiSquare(None, self.df) if against == "chi2" else limit
         count = len(observed)
         # Every point of the upper tail is drawn, and enough of the rest.
         ranks = np.unique(count - np.geomspace(1, count, 2000).round().astype(int))
