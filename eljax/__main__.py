@@ -9,6 +9,9 @@ from eljax.studies.report import Report
 
 STUDIES = {
     "calibration": "the default: sizes, critical values and speed of two tests",
+    "nuisance": "Kim and Zhou (2019), section 4.1: profile against plug-in",
+    "censoring": "Kim and Zhou (2019), section 4.2: three likelihoods for censored data",
+    "quantiles": "Zhang, Zhu and Chen (2021): earnings quantiles, by the density ratio model",
 }
 # With fewer, a simulated critical value is infinite, or nearly the largest statistic.
 FEWEST_REPLICATES = 20

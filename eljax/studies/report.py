@@ -4,8 +4,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
+
+import eljax as el
 
 Row = dict[str, Any]
 
@@ -24,19 +27,22 @@ def announce(step: str) -> None:
 
 def as_text(table: pd.DataFrame) -> str:
     """The table, with each column `x_se` in brackets after its column `x`."""
-    text = table.map(_cell)
-    for name in table.columns:
-        if f"{name}_se" in table:
-            text[name] += " (" + text.pop(f"{name}_se") + ")"
-    return text.rename(columns=lambda name: name.replace("_", " ")).to_string(index=False)
+    errors = {name: table.get(f"{name}_se") for name in table.columns if not name.endswith("_se")}
+    text = {name.replace("_", " "): _cells(table[name], error) for name, error in errors.items()}
+    return pd.DataFrame(text).to_string(index=False)
 
 
-def _cell(value: Any) -> str:
-    if not isinstance(value, float):
-        return str(value)
-    if np.isnan(value):
-        return "-"
-    return f"{value:.4f}" if abs(value) < 1 else f"{value:.3f}"
+def _cells(values: pd.Series, errors: pd.Series | None) -> list[str]:
+    """A column, to the digits that its errors leave meaningful. What does not apply is blank."""
+    if values.dtype.kind != "f":
+        return [f"{value:,}" if isinstance(value, int) else value for value in values]
+    if errors is None:
+        return ["" if np.isnan(value) else f"{value:#.3g}" for value in values]
+    cells = []
+    for value, error in zip(values, errors, strict=True):
+        digits = max(0, 1 - int(np.floor(np.log10(error)))) if 0 < error < np.inf else 2
+        cells.append("" if np.isnan(value) else f"{value:.{digits}f} ({error:.{digits}f})")
+    return cells
 
 
 class Report:
@@ -69,3 +75,18 @@ def panels(count: int) -> tuple[Any, Any]:
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def plot_regions(
+    ax: Any, regions: dict[str, el.Region], truth: Any, labels: tuple[str, str]
+) -> None:
+    """The first replicate's region by each method, and the truth."""
+    for name, stacked in regions.items():
+        region = jax.tree.map(lambda leaf: leaf[0], stacked)
+        region.plot(ax, label=f"{name}, area {region.area:.3g}")
+        ax.fill(*region.boundary.T, color=ax.lines[-1].get_color(), alpha=0.08)
+    ax.plot(*truth, "kD", markersize=5, label="truth")
+    low, high = ax.get_ylim()
+    # The top is raised to make room for the legend.
+    ax.set(xlabel=labels[0], ylabel=labels[1], ylim=(low, high + 0.3 * (high - low)))
+    ax.legend(frameon=False, loc="upper left", fontsize="small")
