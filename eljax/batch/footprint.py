@@ -9,8 +9,8 @@ from jax.extend.core import Jaxpr, Literal, Var
 from eljax.base.program import nested_jaxprs
 
 _CELL_BYTES = 8
-# A CPU batch stays in the cache, and it waits only for its own slowest member.
-_CPU_CELLS = 2**17
+# All that a CPU batch holds stays in the cache, and it waits only for its own slowest member.
+_CPU_CELLS = 2**20
 _CPU_MOST = 2**9
 # An accelerator needs tens of millions of cells a kernel to hide the cost of launching it.
 _ACCELERATOR_CELLS = 2**25
@@ -35,7 +35,7 @@ class Footprint(NamedTuple):
 def batch_size(needs: Footprint, device: Any) -> int:
     """A power of two that does not depend on the number of replicates, which would recompile."""
     if device.platform == "cpu":
-        size = min(_CPU_CELLS / needs.largest, _CPU_MOST)
+        size = min(_CPU_CELLS / needs.peak, _CPU_MOST)
     else:
         stats = device.memory_stats() or {}  # Not every allocator keeps them.
         room = stats.get("bytes_limit", _UNKNOWN_MEMORY) * _MEMORY_SHARE / needs.peak_bytes
