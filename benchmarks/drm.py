@@ -51,7 +51,9 @@ def jobs() -> Iterator[Job]:
     )
     yield Job(
         "Fit and two-quantile test in `simulate`, 6 × 100",
-        lambda: el.simulate(lambda x: quantiles(x).test(truth).statistic, sampler, 2000, seed=0),
+        lambda: el.simulate(
+            lambda x: quantiles(x).test(truth).statistic, sampler, 2000, seed=0, progress=False
+        ),
         drmdel(small),
         target=30,
         units=2000,
@@ -66,7 +68,9 @@ def jobs() -> Iterator[Job]:
     )
     yield Job(
         "Fit and exact region in `simulate`, 6 × 100",
-        lambda: el.simulate(lambda x: quantiles(x).region().area, sampler, 32, seed=0),
+        lambda: el.simulate(
+            lambda x: quantiles(x).region().area, sampler, 32, seed=0, progress=False
+        ),
         drmdel(small),
         target=0.1,
         units=32,

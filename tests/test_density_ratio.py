@@ -107,6 +107,17 @@ def test_shared_inference_on_the_coefficients():
     assert_allclose(constant.chi2_weights[2:], 1)
 
 
+def test_derivative_in_the_data():
+    def statistic(x):
+        return el.drm(list(x), "quadratic").quantiles(PAIR).test([-0.4, 0.7]).statistic
+
+    x, change = np.array(NORMAL), 1e-5 * np.random.default_rng(2).normal(size=(3, 14))
+    gradient = jax.jit(jax.grad(statistic))(x)
+    assert_allclose(
+        2 * np.sum(gradient * change), statistic(x + change) - statistic(x - change), 1e-4
+    )
+
+
 def test_weights_labels_and_missing_values():
     x, by = np.concatenate(HEAPED), np.repeat(["a", "b", "c"], 40)
     rows, counts = np.unique(np.rec.fromarrays([x, by]), return_counts=True)

@@ -98,6 +98,10 @@ class Tilts(SmoothLikelihood):
     def spread(self) -> Array | None:
         return self.true_frame
 
+    @property
+    def convex(self) -> bool:
+        return True
+
     def masses(self) -> Array:
         """K × n: each population's fitted mass on each row."""
         return masses_at(self.pool, self.maximum.tilts)

@@ -23,7 +23,7 @@ from eljax.likelihoods.wald import Wald
 from eljax.solvers.linalg import dot
 from eljax.solvers.saddle import find_saddle
 from eljax.solvers.settings import Settings
-from eljax.solvers.tilting import Constraints, Pool, expand, masses_at
+from eljax.solvers.tilting import Constraints, Pool, evaluate, expand, masses_at
 
 
 class Masses(NamedTuple):
@@ -85,6 +85,10 @@ class TiltedQuantiles(StepLikelihood):
 
     def fitted_state(self) -> Masses:
         return self.fitted
+
+    def lagrangian(self, state: Masses) -> Array:
+        constraints = Constraints(self.owners, state.cuts, self.q, state.cuts >= 0)
+        return 2 * (self.height - evaluate(self.pool, state.point, constraints)[1])
 
     def deciding(self) -> Self:
         return replace(self, decides=True)

@@ -89,6 +89,9 @@ class JoinedSteps(StepLikelihood):
         pairs = zip(self._spans(), state, strict=True)
         return jnp.concatenate([part.cdf(own, cuts[span]) for (part, span), own in pairs])
 
+    def lagrangian(self, state: Any) -> Array:
+        return sum(part.lagrangian(own) for part, own in zip(self.parts, state, strict=True))
+
     def world(self, rows: Any) -> Self:
         pairs = zip(self.parts, rows or [None] * len(self.parts), strict=True)
         return replace(self, parts=tuple(part.world(own) for part, own in pairs))

@@ -14,7 +14,8 @@ from eljax.base.status import Status
 from eljax.likelihoods import step_composite, step_walk
 from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
 from eljax.likelihoods.quantities import Linear, Quantity
-from eljax.likelihoods.step_box import Pinned, count_below, fix_values, quantile_range, repin
+from eljax.likelihoods.step_box import Pinned, count_below, quantile_range, repin
+from eljax.solvers.implicit import already_computed, frozen
 
 __all__ = ["Pinned", "StepLikelihood"]
 
@@ -74,6 +75,13 @@ class StepLikelihood(Likelihood):
         """For each parameter, its population's mass on the first `cuts[j]` points, 0 to m."""
         raise NotImplementedError
 
+    def lagrangian(self, state: Any) -> Array:
+        """The statistic, up to a constant, as a function of the data with `state` held fixed.
+
+        It gives a test its first derivatives in the data, which are zero if only ranks matter.
+        """
+        return jnp.zeros(())
+
     def deciding(self) -> "StepLikelihood":
         """The likelihood whose `pin` need only get the statistic on the right side of `ceiling`."""
         return self
@@ -98,15 +106,21 @@ class StepLikelihood(Likelihood):
         return {Status.INVALID_INPUT: f"the hypothesis has no exact answer here. {_ANSWERABLE}"}
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        found, theta = self._search(quantity)(*frozen((self, quantity, value)))
+        solved = found.status == Status.CONVERGED
+        statistic = already_computed(_lagrangian, found.statistic, (self, found.state), solved)
+        return Constrained(statistic, theta, found.status)
+
+    def _search(self, quantity: Quantity) -> Any:
         size, involved = quantity.size, len(quantity.involved)
         if quantity.selects:
-            return fix_values(self, quantity.involved, value)
+            return step_composite.constrain_selected
         if size == 1 and involved <= 2:
-            return step_composite.constrain_monotone(self, quantity, value)
+            return step_composite.constrain_monotone
         if size == involved and isinstance(quantity, Linear):
-            return step_composite.constrain_solved(self, quantity, value)
+            return step_composite.constrain_solved
         if size == involved - 1:
-            return step_composite.constrain_equal(self, quantity, value)
+            return step_composite.constrain_equal
         raise ValueError(
             f"This hypothesis puts {size} constraint(s) on {involved} quantiles. {_ANSWERABLE}."
         )
@@ -127,3 +141,7 @@ class StepLikelihood(Likelihood):
                 'For functions of them, use method="wald".'
             )
         return step_walk.outline(self, quantity.involved, critical)
+
+
+def _lagrangian(inputs: tuple[StepLikelihood, Any]) -> Array:
+    return inputs[0].lagrangian(inputs[1])

@@ -11,8 +11,6 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status, is_ok
-from eljax.likelihoods.base import Constrained
-from eljax.solvers.implicit import frozen
 
 if TYPE_CHECKING:
     from eljax.likelihoods.step import StepLikelihood
@@ -142,13 +140,11 @@ def solve_box(
     return result._replace(statistic=jnp.maximum(statistic, 0.0), sides=sides)
 
 
-def fix_values(likelihood: "StepLikelihood", involved: Array, values: Array) -> Constrained:
-    """The statistic where the quantiles `involved` have these values."""
-    likelihood, values = frozen((likelihood, values))
+def fix_values(likelihood: "StepLikelihood", involved: Array, values: Array) -> tuple[Boxed, Array]:
+    """The solution where the quantiles `involved` have these values, and all its quantiles."""
     box = box_between(likelihood, involved, values, values)
     found = solve_box(likelihood, *box, unconstrained(likelihood), jnp.inf)
-    theta = quantile_range(likelihood, found.state)[0].at[involved].set(values)
-    return Constrained(found.statistic, theta, found.status)
+    return found, quantile_range(likelihood, found.state)[0].at[involved].set(values)
 
 
 def repin(likelihood: "StepLikelihood", cuts: Array) -> Any:

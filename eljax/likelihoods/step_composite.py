@@ -5,14 +5,14 @@ below. So branch and bound finds the least one exactly, from few solves.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
 from eljax.base.status import Status, first_status, is_ok, worst
-from eljax.likelihoods.base import Constrained, Ends
+from eljax.likelihoods.base import Ends
 from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.likelihoods.step_box import (
     Boxed,
@@ -35,21 +35,28 @@ if TYPE_CHECKING:
 # Values this close, relative to their terms, are equal: 0.3 − 0.1 is meant to be 0.2.
 _ROUNDING = 1e-14
 
+# The solution with the least statistic, and all the quantiles there.
+Answer: TypeAlias = tuple[Boxed, Array]
 
-def constrain_solved(likelihood: "StepLikelihood", quantity: Linear, value: Array) -> Constrained:
+
+def constrain_selected(likelihood: "StepLikelihood", quantity: Quantity, value: Array) -> Answer:
+    """Some quantiles have given values."""
+    return fix_values(likelihood, quantity.involved, value)
+
+
+def constrain_solved(likelihood: "StepLikelihood", quantity: Linear, value: Array) -> Answer:
     """As many linear constraints as quantiles, which fix their values."""
     values = jnp.linalg.solve(quantity.matrix[:, quantity.involved], value)
     rows = likelihood.grid[quantity.involved]
     nearest = jax.vmap(points)(rows, jnp.argmin(jnp.abs(rows - values[:, None]), axis=1))
     observed = jnp.abs(nearest - values) <= _ROUNDING * jnp.abs(values).max()
-    found = fix_values(likelihood, quantity.involved, jnp.where(observed, nearest, values))
+    found, theta = fix_values(likelihood, quantity.involved, jnp.where(observed, nearest, values))
     singular = first_status((~jnp.isfinite(values).all(), Status.SINGULAR))
-    return found._replace(status=worst(found.status, singular))
+    return found._replace(status=worst(found.status, singular)), theta
 
 
-def constrain_equal(likelihood: "StepLikelihood", quantity: Quantity, value: Array) -> Constrained:
+def constrain_equal(likelihood: "StepLikelihood", quantity: Quantity, value: Array) -> Answer:
     """k quantiles are equal. The least statistic lies at a point of one of their grids."""
-    likelihood, quantity, value = frozen((likelihood, quantity, value))
     involved, estimate = quantity.involved, likelihood.solution.estimate
     candidates = jnp.append(jnp.sort(likelihood.grid[involved].ravel()), jnp.inf)
     count = grid_sizes(candidates)
@@ -72,15 +79,12 @@ def constrain_equal(likelihood: "StepLikelihood", quantity: Quantity, value: Arr
     rank, found = _least(likelihood, box, chain, candidates)
     theta = quantile_range(likelihood, found.state)[0].at[involved].set(candidates[rank])
     status = first_status((~is_equality, Status.INVALID_INPUT), otherwise=found.status)
-    return Constrained(found.statistic, theta, status)
+    return found._replace(status=status), theta
 
 
-def constrain_monotone(
-    likelihood: "StepLikelihood", quantity: Quantity, value: Array
-) -> Constrained:
+def constrain_monotone(likelihood: "StepLikelihood", quantity: Quantity, value: Array) -> Answer:
     """h(ξ₀, ξ₁) = value. From the estimate's side, that is the least over h ≥ value."""
-    likelihood, quantity, value = frozen((likelihood, quantity, value[0]))
-    function = Monotone.of(likelihood, quantity)
+    function, value = Monotone.of(likelihood, quantity), value[0]
     pair, sizes, length = function.pair, function.sizes, likelihood.grid.shape[1] + 1
     centre = likelihood.solution.estimate[pair]
     direction = jnp.where(function(centre) <= value, 1, -1)
@@ -121,7 +125,7 @@ def constrain_monotone(
     theta = low.at[pair].set(function.crossing(near, far, value, direction))
     escaped = (winner >= length) & (found.status == Status.CONVERGED)
     status = first_status((escaped | ~function.usable, Status.INVALID_INPUT))
-    return Constrained(found.statistic, theta, worst(found.status, status))
+    return found._replace(status=worst(found.status, status)), theta
 
 
 def interval_monotone(likelihood: "StepLikelihood", quantity: Quantity, critical: Array) -> Ends:

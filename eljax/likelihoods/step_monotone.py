@@ -52,7 +52,7 @@ class Monotone(NamedTuple):
         lattice = jnp.stack(jnp.meshgrid(*ranks.T, indexing="ij"), axis=-1)
         values = jax.vmap(jax.vmap(whole.at_ranks))(lattice)
         changes = jnp.stack([jnp.diff(values, axis=0), jnp.diff(values, axis=1).T])
-        noise = 1e-13 * jnp.abs(whole(estimate[pair]))
+        noise = 1e-14 * (jnp.abs(whole(estimate[pair])) + whole.magnitude)
         edges = np.maximum(np.maximum(abs(rings[1:]), abs(rings[:-1]))[:, None], abs(rings))
         # The first ring at which h falls, or rises, along each axis. NaN does both.
         falls, rises = (

@@ -39,17 +39,6 @@ class DensityRatioFit(Fit):
     observations: Array
     labels: tuple[Any, ...] = static()
 
-    @property
-    def cov(self) -> Array:
-        """The covariance of `estimate` under the model, for samples of fixed sizes."""
-        frame = to_host(self.likelihood.true_frame)
-        return nan_unless_ok(self.status[..., None, None], frame @ frame.swapaxes(-1, -2))
-
-    @property
-    def se(self) -> Array:
-        """The standard errors of `estimate`."""
-        return self.cov.diagonal(0, -2, -1) ** 0.5
-
     def test_equal(self, *, method: Any = None, calibration: Any = None) -> Test:
         """Test that all the populations are alike.
 

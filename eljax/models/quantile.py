@@ -40,7 +40,8 @@ def quantile(x: Any, q: Any, **options: Any) -> Fit:
         nan_policy=chosen.nan_policy,
     )
     values = data.columns["x"]
-    refuse_constant(values[:, None], ["x"])
+    if not is_traced(values):
+        refuse_constant(values[:, None], ["x"])
     rows, counts = merge_ties(values, data.weights[None])
     capacity = resample_capacity(data.weights[None], data.unit_weights)
     likelihood = fit_sample_quantiles(

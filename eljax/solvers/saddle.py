@@ -14,7 +14,7 @@ from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status
 from eljax.solvers.linalg import dot
 from eljax.solvers.settings import Settings
-from eljax.solvers.tilting import Constraints, Local, Pool, expand
+from eljax.solvers.tilting import Constraints, Local, Pool, expand, weighted_products
 
 # Where a path starts, and the least share of a Newton step before it is given up for the next:
 # - a nearby solution, from which only full steps are safe;
@@ -54,6 +54,7 @@ class _Progress(NamedTuple):
     step: Array
     share: Array
     path: Array
+    previous: Array  # the squared decrement before a full step, or else 0
     spring: Array
     anchor: Array
     status: Array
@@ -75,10 +76,10 @@ def find_saddle(
     The likelihood falls along the path from the fit, which ends early once it is below `floor`.
     With a `bar`, the search ends as soon as it is clear on which side of that the value lies.
     """
-    size, zero = pool.tilt_count, jnp.zeros_like(guess)
+    size, zero, products = pool.tilt_count, jnp.zeros_like(guess), weighted_products(pool)
 
     def advance(state: _Progress) -> _Progress:
-        trial = expand(pool, state.here.point + state.share * state.step, constraints)
+        trial = expand(pool, state.here.point + state.share * state.step, constraints, products)
         springs = state.spring * pool.sizes.sum() * (np.arange(len(guess)) < size)
         trial = trial._replace(
             gradient=trial.gradient - springs * (trial.point - state.anchor),
@@ -96,7 +97,10 @@ def find_saddle(
         here, inverse, step = select(accepted, (trial, inverse, step * ~beneath), state[:3])
 
         at_rest = accepted & (state.spring > 0) & (decrement < _AT_REST)
-        goal = settings.tol
+        # A step from `tol` leaves about its square. Fast convergence promises that sooner.
+        goal = jnp.clip(
+            jnp.cbrt(settings.tol**1.75 * state.previous**2), settings.tol, settings.tol**0.5
+        )
         if bar is not None:
             margin = jnp.abs(trial.value + gains.sum() / 2 - bar)
             goal = jnp.clip(margin / _CLEARANCE, goal, _NEAR)
@@ -121,7 +125,8 @@ def find_saddle(
         afresh = stuck | at_rest
         anchor, path = jnp.where(afresh, here.point, state.anchor), state.path + restart
         share, count = share * ~afresh, state.count + 1
-        return _Progress(here, inverse, step, share, path, spring, anchor, status, count)
+        previous = jnp.where(share == 1, decrement, 0.0)
+        return _Progress(here, inverse, step, share, path, previous, spring, anchor, status, count)
 
     def unfinished(state: _Progress) -> Array:
         return (state.status == Status.NOT_CONVERGED) & (state.count < settings.max_steps)
@@ -129,8 +134,9 @@ def find_saddle(
     first = jnp.where(jnp.any(guess != 0), _FIT, _EQUAL)
     first = first if fit is None else jnp.where(jnp.any(guess != fit), _NEARBY, _FIT)
     status = first_status((jnp.asarray(needed), Status.NOT_CONVERGED))
-    here = Local(guess, jnp.zeros(()), zero, jnp.eye(len(guess)))
-    start = _Progress(here, here.hessian, zero, here.value, first, here.value, zero, status, 0)
+    nought, unit = jnp.zeros(()), jnp.eye(len(guess))
+    here = Local(guess, nought, zero, unit)
+    start = _Progress(here, unit, zero, nought, first, nought, nought, zero, status, 0)
     here, _, step, *_, status, count = jax.lax.while_loop(unfinished, advance, start)
     value = here.value + (here.gradient * step).sum() / 2
     return Saddle(here.point + step, value, step, here.hessian, status, count)

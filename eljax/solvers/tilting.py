@@ -71,15 +71,24 @@ def masses_at(pool: Pool, point: Array, constraints: Constraints | None = None) 
     return masses / masses.sum(1, keepdims=True)
 
 
-def expand(pool: Pool, point: Array, constraints: Constraints | None = None) -> Local:
+def weighted_products(pool: Pool) -> Array:
+    """For each row, its weight times the product of each two basis functions."""
+    # Left to itself, XLA folds this transpose into a slower kind of matrix product.
+    return jax.lax.optimization_barrier((_products(pool.basis) * pool.weights).T)
+
+
+def expand(
+    pool: Pool, point: Array, constraints: Constraints | None = None, products: Array = None
+) -> Local:
     """D to second order.
 
     Each entry of the gradient and the Hessian combines sums over rows of two of h's terms times
     two basis functions. So one matrix product, of those two tables of pairs, gives them all.
+    A loop passes the `weighted_products`, which do not change.
     """
     terms, multipliers, owned, value = _terms(pool, point, constraints)
-    (left, left_places), (right, right_places) = _products(terms), _products(pool.basis)
-    sums = (left @ (right * pool.weights).T)[left_places[:, :, None, None], right_places]
+    sums = _products(terms) @ (weighted_products(pool) if products is None else products)
+    sums = sums[_places(terms)[:, :, None, None], _places(pool.basis)]
 
     mixing, size = (owned * multipliers)[:, :, None, None], pool.tilt_count
     by_population = (mixing[:, :, None] * sums).sum(1)
@@ -100,11 +109,12 @@ def expand(pool: Pool, point: Array, constraints: Constraints | None = None) -> 
 def _terms(pool: Pool, point: Array, constraints: Constraints | None) -> tuple[Array, ...]:
     """The terms of h over h, their multipliers, which population owns which, and D."""
     (count, width), size = pool.totals.shape, pool.tilt_count
-    tilts = jnp.append(jnp.zeros(width), point[:size]).reshape(count, width)
+    tilts = point[:size].reshape(count - 1, width)
     exponents = sum(tilts[:, k, None] * pool.basis[k] for k in range(width))
-    top = jax.lax.stop_gradient(jnp.max(exponents, axis=0))
-    terms, multipliers = jnp.exp(exponents - top), pool.sizes / pool.sizes.sum()
-    owners, value = np.arange(count), (tilts * pool.totals).sum()
+    top = jax.lax.stop_gradient(jnp.max(exponents, axis=0, initial=0.0))
+    terms = jnp.concatenate([jnp.exp(-top)[None], jnp.exp(exponents - top)])
+    multipliers = pool.sizes / pool.sizes.sum()
+    owners, value = np.arange(count), (tilts * pool.totals[1:]).sum()
     if constraints is not None:
         below = jnp.arange(len(pool.weights)) < (constraints.cuts * constraints.active)[:, None]
         terms = jnp.concatenate([terms, terms[constraints.owners] * below])
@@ -121,9 +131,15 @@ def _targets(pool: Pool, constraints: Constraints) -> Array:
     return pool.sizes.sum() * shares
 
 
-def _products(rows: Array) -> tuple[Array, np.ndarray]:
-    """The product of each two rows, once, and the place of each pair among them."""
+def _products(rows: Array) -> Array:
+    """The product of each two rows, once."""
+    first, second = np.triu_indices(len(rows))
+    return rows[first] * rows[second]
+
+
+def _places(rows: Array) -> np.ndarray:
+    """Where each pair of rows is among their products."""
     first, second = np.triu_indices(len(rows))
     places = np.zeros((len(rows), len(rows)), dtype=int)
     places[first, second] = places[second, first] = np.arange(len(first))
-    return rows[first] * rows[second], places
+    return places
