@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import least_squares
 
 import eljax as el
 from eljax.equations import LINKS
@@ -141,6 +142,12 @@ def test_poisson_rates_with_an_offset_by_name():
         el.glm("I(n * g) ~ g", data, "poisson", offset="log_time")
 
 
+def test_a_likelihood_that_is_not_concave_is_climbed():
+    x, y = X[:, :2], np.exp(1 + 1.5 * A) + E
+    expected = least_squares(lambda beta: np.exp(x @ beta) - y, [1, 1.5], xtol=1e-14, ftol=1e-14).x
+    assert_allclose(el.glm(y, x, "gaussian", "log").estimate, expected, rtol=1e-7)
+
+
 def test_iv_puts_the_exogenous_first():
     data = FRAME.assign(x=B + E)
     fit = el.iv("y ~ [x ~ b] + a", data)
@@ -160,6 +167,7 @@ def test_iv_puts_the_exogenous_first():
         (lambda: el.correlation(A, 3 - A), "`y` is a linear combination of `x`"),
         (lambda: el.mean(A, weights=A), "Unknown keyword `weights`.*freq_weights"),
         (lambda: el.mean(A, cluster=["all"] * 80), "Too few clusters"),
+        (lambda: el.join([el.mean(A)] * 2), "the same fit"),
         (lambda: el.join({"u": A}), "takes fits"),
     ],
 )
