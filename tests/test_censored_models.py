@@ -98,6 +98,18 @@ def test_two_arms_add_their_statistics():
     assert totals[0] < min(totals[1:])
 
 
+def test_the_ratio_of_medians_spans_the_accepted_pairs():
+    rng, fits, points, statistics = np.random.RandomState(0), {}, [], []
+    for label in "ab":
+        life, censor = np.ceil(rng.exponential([10, 30], (50, 2))).T
+        fits[label] = el.censored.quantile(np.minimum(life, censor), life <= censor, 0.5)
+        points.append(np.unique(life[life <= censor]))
+        statistics.append([fits[label].test([x]).statistic for x in points[-1]])
+    ratios = np.divide.outer(*points)[np.add.outer(*statistics) <= 3.841459]
+    interval = el.join(fits).confint(lambda p: p["a"] / p["b"])
+    assert_allclose([interval.low[0], interval.high[0]], [ratios.min(), ratios.max()])
+
+
 def test_each_method_has_its_nominal_size():
     def sampler(key):
         life, censor = random.exponential(key, (2, 150))

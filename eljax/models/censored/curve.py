@@ -49,6 +49,8 @@ class KaplanMeier:
 
     def __call__(self, at: Any) -> Array:
         """The estimate of P(Y > t) at each t in `at`."""
+        if np.ndim(self.status):
+            raise ValueError("This is a stack of curves. Map over it with `jax.vmap`.")
         at = as_numbers(at, "at")
         xp = namespace(self, at)
         follow_up = xp.where(self.time < np.inf, self.time, -np.inf).max()
