@@ -6,7 +6,6 @@ calling it longer than the arithmetic. Whatever is doubtful is left to it, and s
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from eljax.base.status import Status
@@ -39,7 +38,7 @@ def fit_on_host(
     solve = _SOLVERS.get(type(equations))
     if solve is None:
         return None
-    rows = jax.tree.map(lambda leaf: np.ascontiguousarray(leaf.T), rows)
+    rows = tuple(leaf.T.copy() for leaf in rows) if isinstance(rows, tuple) else rows.T.copy()
     try:
         with np.errstate(all="ignore"):
             theta, values, jacobian, inverse = solve(rows, weights)
