@@ -170,6 +170,17 @@ def test_it_can_be_compiled_and_differentiated():
     assert_allclose([value, slope], np.array([9, 6]) * np.mean(drawn(10)[:, 0] ** 2))
 
 
+def test_a_solver_is_differentiated_through_a_batch():
+    def mean_statistic(centre):
+        def analysis(x):
+            return el.solve_dual(jnp.append(x, np.array([-1.0, 2.0])) - centre).statistic
+
+        return el.simulate(analysis, draw, 4, seed=0, batch=4).mean()
+
+    secant = (mean_statistic(0.3001) - mean_statistic(0.2999)) / 2e-4
+    assert_allclose(jax.jit(jax.grad(mean_statistic))(0.3), secant, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [

@@ -14,19 +14,22 @@ import numpy as np
 from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status
 from eljax.solvers.expansion import Surface
-from eljax.solvers.implicit import already_computed, frozen
+from eljax.solvers.implicit import already_computed, frozen, zeros_batched_like
 from eljax.solvers.linalg import cross, dot
 from eljax.solvers.local_model import LocalModel, Track, length
 from eljax.solvers.marching import March, aim, begin_march, march_on, quarter_turn
-from eljax.solvers.path import Ending
+from eljax.solvers.path import Ending, Search
 from eljax.solvers.profile import reach
-from eljax.solvers.restarts import Search, search
+from eljax.solvers.restarts import is_doubtful, restarts, search
 
 RAYS = 64
 _ANGLE = 2 * np.pi / RAYS
 _DIRECTIONS = np.stack([f((np.arange(RAYS) + 0.5) * _ANGLE) for f in (np.cos, np.sin)], axis=1)
 # By how much a ray's length may differ, as a share, from what its neighbour predicts.
 _SMOOTH = 0.01
+# The same where the profile has rival basins. The boundary then has corners where one takes over
+# from another, which rays see and a march, staying in its basin, does not.
+_CORNERED = 0.15
 
 
 class _Survey(NamedTuple):
@@ -37,13 +40,11 @@ class _Survey(NamedTuple):
     last: LocalModel
     march: March
 
-    @property
-    def needs_march(self) -> Array:
+    def is_rough(self, tolerance: Array) -> Array:
         growth = jnp.log(jnp.roll(self.radii, -1) / self.radii)
         predicted = _ANGLE * (jnp.roll(self.flares, -1) + self.flares) / 2
-        return (self.endings == Ending.ARRIVED).all() & (
-            jnp.abs(growth - predicted) > _SMOOTH
-        ).any()
+        rough = (jnp.abs(growth - predicted) > tolerance).any()
+        return rough & (self.endings == Ending.ARRIVED).all()
 
 
 def outline(
@@ -51,21 +52,28 @@ def outline(
 ) -> tuple[Array, Array, Array]:
     """`RAYS` points in order around the boundary, the area, and a status."""
     start, axes = plan.start, plan.start.axes
-    survey = _survey(*frozen((surface, quantity, goal)), plan, axes)
+    cornered = restarts(quantity, plan, has_goal=True) & is_doubtful(frozen(goal), plan)
+    tolerance = jnp.where(cornered, _CORNERED, _SMOOTH)
+    survey = _survey(*frozen((surface, quantity, goal)), plan, axes, tolerance)
+
+    _, units, convex, settings = plan
 
     def exact_radii(inputs: Any) -> Array:
-        surface, quantity, goal, plan, axes = inputs
+        surface, quantity, goal, start, units, axes = inputs
 
         def radius(direction: Array) -> Array:
-            track = Track(quantity, plan.start.level, dot(axes, direction), goal)
-            return reach(surface, track, plan)[0]
+            track = Track(quantity, start.level, dot(axes, direction), goal)
+            return reach(surface, track, Search(start, units, convex, settings))[0]
 
         return jax.lax.map(radius, _DIRECTIONS)
 
-    radii = already_computed(exact_radii, survey.radii, (surface, quantity, goal, plan, axes))
-    marched, march = survey.needs_march, survey.march
+    radii = already_computed(
+        exact_radii, survey.radii, (surface, quantity, goal, start, units, axes)
+    )
+    marched, march = survey.is_rough(tolerance), survey.march
     # The march has no derivatives. This makes them NaN, where they would otherwise be zero.
-    unknown = already_computed(lambda x: x * jnp.where(marched, jnp.nan, 0.0), 0.0, radii.sum())
+    zero = zeros_batched_like(radii.sum())
+    unknown = already_computed(lambda x: x * jnp.where(marched, jnp.nan, 0.0), zero, radii.sum())
     area = jnp.where(marched, march.area + unknown, _ANGLE * dot(radii, radii) / 2)
     points = radii[:, None] * _DIRECTIONS
     points = jnp.where(marched & jnp.isfinite(area), march.spaced(RAYS) + unknown, points)
@@ -79,12 +87,14 @@ def outline(
     return start.level + offsets, area * axes[0, 0] * axes[1, 1], status
 
 
-def _survey(surface: Surface, quantity: Any, goal: Array, plan: Search, axes: Array) -> _Survey:
+def _survey(
+    surface: Surface, quantity: Any, goal: Array, plan: Search, axes: Array, tolerance: Array
+) -> _Survey:
     """Rays and march share one loop, so that the walk is compiled once."""
     start = plan.start
 
     def unfinished(state: _Survey) -> Array:
-        return (state.count < RAYS) | (state.needs_march & state.march.unfinished)
+        return (state.count < RAYS) | (state.is_rough(tolerance) & state.march.unfinished)
 
     def find_point(state: _Survey) -> _Survey:
         on_ray = state.count < RAYS

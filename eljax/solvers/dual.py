@@ -13,7 +13,7 @@ from eljax.base.pytree import Array, namespace, record, to_host
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok
 from eljax.solvers.ascent import OwnColumns, ascend
 from eljax.solvers.divergences import DIVERGENCES, Divergence
-from eljax.solvers.implicit import frozen, implicit
+from eljax.solvers.implicit import frozen, implicit, zeros_batched_like
 from eljax.solvers.linalg import dot, whiten
 from eljax.solvers.settings import Settings
 
@@ -121,7 +121,7 @@ def exact_multiplier(
     """A solved multiplier, with its derivatives in the values and the weights."""
     found = frozen(found)
     residual = functools.partial(_white_gradient, divergence)
-    offset = implicit(residual, jnp.zeros(len(values)), (values, weights, found), valid)
+    offset = implicit(residual, zeros_batched_like(found.value), (values, weights, found), valid)
     return found.value + dot(offset, found.whitener)
 
 

@@ -20,6 +20,11 @@ def frozen(tree: T) -> T:
     return jax.lax.stop_gradient(tree)
 
 
+def zeros_batched_like(array: Array) -> Array:
+    """Zeros to serve as a root. Plain ones stay unbatched under `vmap`, unlike their derivative."""
+    return jnp.where(array > 0, 0.0, 0.0)
+
+
 def implicit(
     residual: Callable[[T, Any], T],
     root: T,

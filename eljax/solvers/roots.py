@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status, nan_unless_ok
-from eljax.solvers.implicit import already_computed, frozen, implicit
+from eljax.solvers.implicit import already_computed, frozen, implicit, zeros_batched_like
 from eljax.solvers.linalg import dot, map_directions, whiten
 from eljax.solvers.settings import Settings
 
@@ -123,7 +123,9 @@ def with_derivatives(
     """A root and its frame, with their derivatives in the operands. NaN after a failure."""
     valid = status == Status.CONVERGED
     inputs = operands, theta, local.frame, local.projector
-    offset = implicit(functools.partial(_distance, moments), jnp.zeros_like(theta), inputs, valid)
+    offset = implicit(
+        functools.partial(_distance, moments), zeros_batched_like(theta), inputs, valid
+    )
     theta = theta + dot(local.frame, offset)
     frame = already_computed(
         lambda inputs: linearise(moments, *inputs).frame, local.frame, (theta, operands), valid
