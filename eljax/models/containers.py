@@ -32,7 +32,9 @@ def columns_of(table: Any) -> dict[Any, Any]:
         return {name: table[name] for name in table.dtype.names or ()}
     import narwhals
 
-    frame = narwhals.from_native(table, eager_only=True)
+    frame = narwhals.from_native(table)
+    if isinstance(frame, narwhals.LazyFrame):
+        raise TypeError("The data are a lazy frame. Compute them first, as with `.collect()`.")
     return {name: frame.get_column(name).to_native() for name in frame.columns}
 
 
@@ -87,7 +89,7 @@ def why_not_numbers(array: np.ndarray, name: str) -> str | None:
     if not others:
         return None
     if not isinstance(others[0], str | bytes):
-        return f"`{name}` must hold real numbers, but it holds a {type(others[0]).__name__}."
+        return f"`{name}` must hold real numbers, not values of type {type(others[0]).__name__}."
     if all(map(reads_as_number, others)):
         return (
             f"`{name}` holds numbers stored as strings, such as {others[0]!r}. "

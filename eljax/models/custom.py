@@ -81,6 +81,7 @@ def fit(
     arrays = {column.name: column.numbers(given[column.name]) for column in columns}
     sample = Sample.of(arrays, options, equations.size, labels_of(columns))
     rows, weights = [column.typed(sample[column.name]) for column in columns], sample.data.weights
+    equations.check_codes(rows)
     likelihood = refuse_jumps(sample.likelihood(equations, rows, start), equations, rows, weights)
     return sample.fit(
         likelihood,

@@ -68,6 +68,7 @@ def prepare(
     if weights is None:
         rows = common_length(arrays)
     else:
+        title = getattr(weights, "name", None)
         weights = as_column(weights, "freq_weights")
         rows = common_length({**arrays, "freq_weights": weights})
     omit = nan_policy == "omit"
@@ -75,7 +76,7 @@ def prepare(
         return _prepare_traced(arrays, weights, rows, omit, min_rows)
 
     if weights is not None:
-        _check_weights(weights, omit)
+        _check_weights(weights, omit, f"`freq_weights` (`{title}`)" if title else "`freq_weights`")
     missing = _missing_rows(arrays, weights, omit, labels or {})
     if missing is not None:
         arrays = {name: array[~missing] for name, array in arrays.items()}
@@ -128,14 +129,14 @@ def _are_counts(weights: Array) -> Array:
     return (weights >= 0) & (weights < np.inf) & (weights == weights.round())
 
 
-def _check_weights(weights: np.ndarray, omit: bool) -> None:
+def _check_weights(weights: np.ndarray, omit: bool, name: str) -> None:
     bad = weights[~_are_counts(weights)]
     if np.isnan(bad).any() and not omit:
-        raise ValueError('`freq_weights` has missing values. Drop them with nan_policy="omit".')
+        raise ValueError(f'{name} has missing values. Drop them with nan_policy="omit".')
     bad = bad[~np.isnan(bad)]
     if bad.size:
         raise ValueError(
-            f"`freq_weights` must be whole numbers from 0, but it holds {bad[0]:g}. A weight of "
+            f"{name} must be whole numbers from 0, but it holds {bad[0]:g}. A weight of "
             "2 means that the row was seen twice. Survey or sampling weights are not counts: "
             "multiply the equations by them inside `el.fit` instead."
         )

@@ -1,10 +1,8 @@
-"""Naming what is wrong with a design, in NumPy. The costly checks run only after a failure."""
+"""Naming what is wrong with a design, in NumPy. The checks run only after a failure."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-
-from eljax.base.pytree import Array, is_traced
 
 # What is left of a column, as a share of its length, when others explain all but its rounding.
 _COLLINEAR = 1e-10
@@ -17,7 +15,7 @@ def quoted(names: Iterable[object]) -> str:
 
 def first_dependent(matrix: np.ndarray, tol: float = _COLLINEAR) -> tuple[int, list[int]] | None:
     """The first column that is a combination of earlier ones, and those. A zero has none."""
-    lengths = np.linalg.norm(matrix, axis=0)
+    lengths = np.hypot.reduce(matrix, axis=0, initial=0.0)
     triangle = np.linalg.qr(matrix / np.where(lengths > 0, lengths, 1.0), mode="r")
     left = np.zeros(matrix.shape[1])
     left[: min(triangle.shape)] = np.abs(np.diagonal(triangle))
@@ -28,17 +26,15 @@ def first_dependent(matrix: np.ndarray, tol: float = _COLLINEAR) -> tuple[int, l
     return column, np.flatnonzero(shares > 1e-6 * shares.max(initial=0)).tolist()
 
 
-def refuse_constant(values: Array, names: Sequence[str]) -> None:
-    """Refuse a concrete matrix with a column that never varies."""
-    if is_traced(values):
-        return
-    # Two rows nearly always differ, which spares a pass over the rest.
-    for column in np.flatnonzero(values[0] == values[1]):
-        if (values[:, column] == values[0, column]).all():
-            raise ValueError(
-                f"`{names[column]}` is constant: every observation is {values[0, column]:g}. "
-                "Empirical likelihood needs a sample that varies."
-            )
+def refuse_constant(values: np.ndarray, names: Sequence[str]) -> None:
+    """Refuse a matrix with a column that varies by no more than its rounding."""
+    constant = np.ptp(values, axis=0) <= 1e-14 * np.abs(values[0])
+    if constant.any():
+        column = constant.argmax()
+        raise ValueError(
+            f"`{names[column]}` is constant: every observation is {values[0, column]:g}. "
+            "Empirical likelihood needs a sample that varies."
+        )
 
 
 def refuse_collinear(matrix: np.ndarray, names: Sequence[str], kind: str) -> None:

@@ -41,6 +41,8 @@ def materialise(
 
     table = {str(name): values for name, values in columns_of(data).items()}
     roles = variables(*sides.values())
+    for name, role in variables(sides["y"]).items():
+        roles[name] |= {"response"} if "category" not in role else set()
     used = {name: table[name] for name in roles if name in table}
     used |= _callers_columns(roles, table, scope, len(next(iter(used.values()), ())))
     if not used:
@@ -64,7 +66,8 @@ def _callers_columns(
     found = {}
     for name, role in roles.items():
         values = None if name in table else scope.get(name)
-        sized = isinstance(values, list) or len(getattr(values, "shape", ())) in (1, 2)
+        shape = getattr(values, "shape", None)
+        sized = isinstance(values, list) or (isinstance(shape, tuple) and len(shape) in (1, 2))
         if sized and ("term" in role or len(values) == length):  # type: ignore[arg-type]
             if not hasattr(values, "columns") or "term" in role:
                 found[name] = values
@@ -99,8 +102,9 @@ def _rows_to_keep(
     if options.cluster is not None:
         columns["cluster="] = as_labels(options.cluster, "cluster")[0]
     weights = options.freq_weights
-    # Checked once by themselves, so that a message about lengths lists only the user's columns.
-    prepare(columns, freq_weights=weights, nan_policy=options.nan_policy)
+    labels = {"offset=": ["offset"], "cluster=": ["cluster"]}
+    # Called for its checks, whose messages name the user's own columns.
+    prepare(columns, freq_weights=weights, nan_policy=options.nan_policy, labels=labels)
     length = len(next(iter(arrays.values())))
     keep = np.ones(length, bool) if weights is None else as_column(weights, "freq_weights") > 0
     for column in columns.values():
@@ -115,7 +119,7 @@ def _tidy(array: np.ndarray, source: Any, name: str, roles: set[str]) -> Any:
     if array.ndim > 1:
         return as_numbers(array, name)
     levels = _declared_levels(source)
-    if levels is not None:
+    if levels is not None and ("response" not in roles or why_not_numbers(array, name)):
         return pandas.Categorical(array, levels, _is_ordered(source)).remove_unused_categories()
     if array.dtype == object and pandas.api.types.infer_dtype(array) == "boolean":
         return array.astype(bool)
@@ -153,7 +157,7 @@ def _is_ordered(source: Any) -> bool:
 def _holds_integers(source: Any, array: np.ndarray) -> bool:
     """Whether a column is of integers, which missing values may have turned into floats."""
     declared = str(getattr(source, "dtype", getattr(source, "type", "")))
-    return array.dtype.kind in "iu" or "int" in declared.lower()
+    return "int" in declared.lower() or isinstance(array.flat[0], int | np.integer)
 
 
 def _evaluate(

@@ -19,9 +19,13 @@ _REMEDY = (
     "For a quantile use `el.quantile` or `el.censored.quantile`. Otherwise smooth it: replace "
     "`x <= p` by `jax.nn.sigmoid((p - x) / bandwidth)`"
 )
+# In standard errors. Much further, a scale parameter would pass through zero.
+_REACH = 2.5
 _HALVINGS = 45
 # A change that the slopes do not explain is ignored below this share of an equation's size.
 _NEGLIGIBLE = 1e-4
+# Above this share it is a pole, which the likelihood never crosses.
+_POLE = 1e6
 
 
 def suspect_indicator(equations: UserEquations) -> str:
@@ -65,6 +69,7 @@ def _find_jumps(
     equations, estimate, frame, rows = jax.lax.stop_gradient((equations, estimate, frame, rows))
     # Irrational coefficients, so that no simple contrast of the parameters stands still.
     direction = frame @ (2 + np.arange(1, frame.shape[1] + 1) * np.sqrt(0.5) % 1)
+    direction *= _REACH / jnp.max(jnp.abs(direction) / jnp.linalg.norm(frame, axis=1))
 
     @jax.vmap
     def evaluate(t: Array, row: Any) -> tuple[Array, Array]:
@@ -74,7 +79,7 @@ def _find_jumps(
 
     def unexplained(left: Any, right: Any, width: Array) -> Array:
         gap = jnp.abs(right[0] - left[0] - width * (left[1] + right[1]) / 2) / size
-        return jnp.where(jnp.isfinite(gap) & (weights > 0)[:, None], gap, 0.0)
+        return jnp.where((gap < _POLE) & (weights > 0)[:, None], gap, 0.0)
 
     def halve(state: Any) -> Any:
         count, start, left, right, _ = state

@@ -1,6 +1,8 @@
 """The data that a user's `g` sees: which columns it reads, and as which types."""
 
+import contextlib
 import dataclasses
+import itertools
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
@@ -98,7 +100,23 @@ def read_data(
     g: Callable[..., Any], layout: Any, data: Any, args: Any
 ) -> tuple[UserEquations, list[Column]]:
     """Trace `g` on a row of `data`. Its rows are then a list of the columns that it reads."""
-    paths, structure = jax.tree.flatten_with_path(_as_tree(data), is_leaf=_is_table)
+    if not is_frame(data):
+        return _read_tree(g, layout, Row(data) if type(data) is dict else data, args)
+    try:
+        return _read_tree(g, layout, Row(columns_of(data)), args)
+    except (TypeError, UnusableColumn):
+        # `g` may take a frame's row for a vector, as in `row - p`.
+        with contextlib.suppress(Exception):
+            return _read_tree(g, layout, data, args)
+        raise
+
+
+def _read_tree(
+    g: Callable[..., Any], layout: Any, data: Any, args: Any
+) -> tuple[UserEquations, list[Column]]:
+    paths, structure = jax.tree.flatten_with_path(data, is_leaf=_is_table)
+    if not paths:
+        raise TypeError(f"`data` must be an array, a dict of arrays or a DataFrame, not {data!r}.")
     leaves = [_inspect(_name(path), values) for path, values in paths]
     columns = [leaf for leaf in leaves if isinstance(leaf, Column)]
 
@@ -150,21 +168,18 @@ def _trace_as_floats(
 
 
 def _readings(own: list[Any]) -> Iterator[list[Any]]:
-    """The ways to present a row: columns of shape (n, 1) are vectors first, and then numbers."""
+    """Ways to present a row: all floats first, and (n, 1) columns as vectors before numbers."""
     flat = [jax.ShapeDtypeStruct((), row.dtype) if row.shape == (1,) else row for row in own]
-    for rows in (own, flat) if flat != own else (own,):
-        floats = [_as_float(row) for row in rows]
-        yield floats
-        if floats != rows:
-            yield rows
+    tried = []
+    for rows, kinds in itertools.product((own, flat), ("", "i", "b", "ib")):
+        reading = [row if row.dtype.kind in kinds else _as_float(row) for row in rows]
+        if reading not in tried:
+            tried.append(reading)
+            yield reading
 
 
 def _as_float(row: Any) -> Any:
     return jax.ShapeDtypeStruct(row.shape, float)
-
-
-def _as_tree(data: Any) -> Any:
-    return Row(columns_of(data)) if is_frame(data) or type(data) is dict else data
 
 
 def _is_table(node: Any) -> bool:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from eljax.base.errors import CAUSES
@@ -13,6 +14,7 @@ from eljax.inference.fit import Fit, make_fit
 from eljax.inference.layout import Layout
 from eljax.likelihoods.equations import Equations
 from eljax.likelihoods.moments import Moments, fit_moments
+from eljax.likelihoods.on_host import fit_on_host
 from eljax.models.containers import aligned, as_labels
 from eljax.models.data import Prepared, bucket, prepare
 from eljax.models.options import Options
@@ -70,19 +72,20 @@ class Sample:
 
     def likelihood(self, equations: Equations, rows: Any, start: Array) -> Moments:
         """The likelihood of `equations` on `rows`, which are made of this sample's columns."""
-        return fit_moments(
-            equations,
-            rows,
-            self.data.weights,
-            start,
-            settings=self.options.settings,
-            unit_weights=self.data.unit_weights,
-            divergence=self.options.divergence,
-            adjusted=bool(self.options.adjusted),
-            clusters=self.clusters,
-            n_clusters=bucket(self.n_clusters) if self.n_clusters else None,
-            status=self.data.status,
-        )
+        weights, options = self.data.weights, self.options
+        form: dict[str, Any] = {
+            "settings": options.settings,
+            "unit_weights": self.data.unit_weights,
+            "divergence": options.divergence,
+            "adjusted": bool(options.adjusted),
+        }
+        if self.clusters is not None:
+            form |= {"clusters": self.clusters, "n_clusters": bucket(self.n_clusters)}
+        elif not is_traced((rows, weights)):
+            found = fit_on_host(equations, rows, weights, **form)
+            if found is not None:
+                return found
+        return fit_moments(equations, rows, weights, start, status=self.data.status, **form)
 
     def fit(
         self,
@@ -118,13 +121,19 @@ class Sample:
 def has_failed(likelihood: Moments) -> bool:
     """Whether a fit has failed, and its values are at hand to say why."""
     status = likelihood.solution.status
-    return not is_traced(status) and not is_ok(np.asarray(status))
+    return not isinstance(status, jax.core.Tracer) and not is_ok(np.asarray(status)[()])
 
 
 def align(columns: Mapping[str, Any], options: Options) -> tuple[dict[str, Any], Options]:
     """The columns and the options that have rows, with pandas indices matched to the first."""
     if options.freq_weights is None and options.cluster is None:
         return aligned(columns), options
+    for keyword in ("freq_weights", "cluster"):
+        if isinstance(getattr(options, keyword), str):
+            raise TypeError(
+                f"`{keyword}` may name a column only in `el.fit` and with a formula. Here, pass "
+                "the column itself."
+            )
     given = aligned({**columns, "freq_weights": options.freq_weights, "cluster": options.cluster})
     changes = {keyword: given.pop(keyword) for keyword in ("freq_weights", "cluster")}
     return given, dataclasses.replace(options, **changes)

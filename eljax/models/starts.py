@@ -1,11 +1,14 @@
-"""Where the searches of the regressions start. Concrete data need no compilation for it."""
+"""Where the searches of the regressions start. For concrete data that is mostly NumPy's work."""
 
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from eljax.base.pytree import Array, namespace
+from eljax.likelihoods.catalogue import Scores
+from eljax.likelihoods.scoring import NOT_CONCAVE, climb
 
 # The probit is matched only roughly, which is enough for a start.
 _LINKS: dict[str, Callable[[Any, Array], Array]] = {
@@ -22,26 +25,34 @@ _LINKS: dict[str, Callable[[Any, Array], Array]] = {
 def two_stage(x: Array, y: Array, z: Array, weights: Array) -> Array:
     """Two-stage least squares."""
     xp = namespace(x, y, z, weights)
+    if xp is not np:
+        x, y, z, weights = jax.lax.stop_gradient((x, y, z, weights))
     root = xp.sqrt(weights)[:, None]
     joint = xp.linalg.qr(root * xp.column_stack([z, x, y]), mode="r")[: z.shape[1], z.shape[1] :]
     return _least_squares(xp, joint)
 
 
-def glm_start(x: Array, y: Array, offset: Array, weights: Array, family: str, link: str) -> Array:
+def glm_start(equations: Scores, rows: Any, weights: Array) -> Array:
     """The coefficients that come nearest to giving every row the same mean, or the same rate.
 
     Under any link that is a possible mean, which a fit to the transformed responses may not be.
     """
-    xp = namespace(x, y, offset, weights)
+    xp = namespace(rows, weights)
+    if xp is not np:
+        rows, weights = jax.lax.stop_gradient((rows, weights))
+    x, y, offset = (*rows, 0.0)[:3]
+    shares = weights / weights.sum()
     with np.errstate(all="ignore"):
-        if link == "log":
-            exposure = xp.exp(offset - xp.max(offset))
-            level = xp.log((weights @ y) / (weights * exposure).sum()) - xp.max(offset)
+        if equations.link == "log":
+            exposure = (shares * xp.exp(offset - xp.max(offset))).sum()
+            level = xp.log(shares @ xp.abs(y) / exposure) - xp.max(offset)
         else:
-            shares = weights / weights.sum()
-            level = _LINKS[link](xp, shares @ y) - (shares * offset).sum()
+            level = _LINKS[equations.link](xp, shares @ y) - (shares * offset).sum()
         joint = xp.sqrt(weights)[:, None] * xp.column_stack([x, xp.ones_like(y)])
-        return level * _least_squares(xp, joint)
+        start = level * _least_squares(xp, joint)
+    if (equations.family, equations.link) in NOT_CONCAVE:
+        return climb(equations, rows, weights, start)
+    return start
 
 
 def _least_squares(xp: Any, joint: Array) -> Array:
