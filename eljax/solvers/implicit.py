@@ -39,7 +39,9 @@ def implicit(
     false the derivatives are zero. `solve(root, inputs, b)` applies the inverse Jacobian of
     `residual` to `b`; by default the dense Jacobian is inverted.
     """
-    return _implicit(residual, solve, frozen(root), inputs, jnp.asarray(valid))
+    # Under `vmap`, every part of the root must be batched if its derivative is.
+    root = jax.tree.map(lambda x: jnp.where(valid, x, x), frozen(root))
+    return _implicit(residual, solve, root, inputs, jnp.asarray(valid))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
