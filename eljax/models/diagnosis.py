@@ -16,7 +16,7 @@ def quoted(names: Iterable[object]) -> str:
 def first_dependent(matrix: np.ndarray, tol: float = _COLLINEAR) -> tuple[int, list[int]] | None:
     """The first column that is a combination of earlier ones, and those. A zero has none."""
     lengths = np.hypot.reduce(matrix, axis=0, initial=0.0)
-    triangle = np.linalg.qr(matrix / np.where(lengths > 0, lengths, 1.0), mode="r")
+    triangle = np.asarray(np.linalg.qr(matrix / np.where(lengths > 0, lengths, 1.0), mode="r"))
     left = np.zeros(matrix.shape[1])
     left[: min(triangle.shape)] = np.abs(np.diagonal(triangle))
     if not (left < tol).any():

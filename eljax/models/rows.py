@@ -122,7 +122,9 @@ def _read_tree(
 
     def attempt(rows: list[Any]) -> UserEquations:
         given = iter(rows)
-        row = structure.unflatten(next(given) if isinstance(x, Column) else x for x in leaves)
+        row = jax.tree.unflatten(
+            structure, [next(given) if isinstance(x, Column) else x for x in leaves]
+        )
         return trace_equations(g, layout, row, args)
 
     equations, rows = _trace_as_floats(attempt, [column.row for column in columns])

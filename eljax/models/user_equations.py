@@ -67,7 +67,7 @@ def trace_equations(g: Callable[..., Any], layout: Any, row: Any, args: Any = ()
 
     def equations(theta: Array, row: Any, values: tuple[Array, ...]) -> Array:
         traced = dict(zip(arrays, values, strict=True))
-        extra = structure.unflatten(traced.get(i, leaf) for i, leaf in enumerate(leaves))
+        extra = jax.tree.unflatten(structure, [traced.get(i, x) for i, x in enumerate(leaves)])
         return _stack(g(layout.unflatten(theta), row, *extra))
 
     values = tuple(arrays.values())
