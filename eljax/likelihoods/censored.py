@@ -12,17 +12,14 @@ from eljax.base.status import Status, first_status, nan_unless_ok, worst
 from eljax.likelihoods.base import Solution
 from eljax.likelihoods.censored_sample import CensoredSample
 from eljax.likelihoods.equations import Equations
-from eljax.likelihoods.quantities import Linear
+from eljax.likelihoods.overidentified import for_start, least_statistic, share_error
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.solvers.censored import Curvature, Tilt, attach_derivatives, solve_censored, statistic
-from eljax.solvers.dual import not_negative
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot, eliminate, whiten
-from eljax.solvers.local_model import length, model_at_estimate
 from eljax.solvers.product_limit import Risks, greenwood_rows
-from eljax.solvers.profile import minimise
-from eljax.solvers.restarts import Search, doubtful
+from eljax.solvers.profile import Optimum
 from eljax.solvers.roots import search_root, with_derivatives
 from eljax.solvers.settings import Settings
 
@@ -147,11 +144,11 @@ def fit_censored(
 ) -> CensoredEquations:
     """Fit equations in the lifetime. `status` is the input's own."""
     fit = CensoredEquations(sample, sample.risks(), equations, None, settings)  # type: ignore[arg-type]
-    theta, local, found = search_root(_moments, start, fit, settings)
-    if len(local.total) == len(theta):
+    if len(jax.eval_shape(fit.values, start)) == len(start):
+        theta, local, found = search_root(_moments, start, fit, settings)
         theta, least = with_derivatives(_moments, theta, local, found, fit)[0], None
     else:
-        theta, least, found = _overidentified(fit, frozen(nan_unless_ok(found, theta)), found)
+        theta, least, found, _ = _overidentified(fit, start)
     frame, _, regular = _sandwich(fit, theta)
     singular = first_status(((found == Status.CONVERGED) & ~regular, Status.SINGULAR))
     status = worst(found, singular, status)
@@ -172,23 +169,13 @@ def _sandwich(fit: CensoredEquations, theta: Array) -> tuple[Array, Array, Array
     return factor.T, whitener, independent.all() & identified.all()
 
 
-def _overidentified(fit: CensoredEquations, start: Array, status: Array) -> tuple[Array, ...]:
-    """The estimate and the least statistic, from a start that need not be inside the hull.
-
-    The equations less their mean at the start hold exactly, and the search takes the share of
-    that mean from 1 to 0.
-    """
+def _overidentified(fit: CensoredEquations, start: Array) -> Optimum:
+    start, _, status = search_root(_moments, start, fit, for_start(fit.settings))
     frame, whitener, _ = _sandwich(frozen(fit), start)
     total = frozen(dot(fit.values(start), fit.risks.jumps))
-    frame = jax.scipy.linalg.block_diag(frame, 1 / jnp.maximum(length(dot(whitener, total)), 1e-8))
-    share = Linear(jnp.eye(len(frame))[-1:], jnp.array([len(start)]), selects=True)
-    untilted = frozen(Tilt.none(fit.risks, len(total)))
-    model = model_at_estimate(share, jnp.append(start, 1.0), frame, 0.0, untilted, None)
-    plan = Search(model, doubtful(fit.nobs), fit.settings)
-    found = minimise(replace(fit, shift=total), share, jnp.zeros(1), plan)
-    status = first_status(
-        (status != Status.CONVERGED, status),
-        (found.status == Status.OUTSIDE_HULL, Status.NOT_ESTIMABLE),
-        otherwise=found.status,
+    error, origin = (
+        share_error(dot(whitener, total)),
+        (frozen(Tilt.none(fit.risks, len(total))), None),
     )
-    return found.theta[:-1], nan_unless_ok(status, not_negative(found.value)), status
+    shifted, units = replace(fit, shift=total), frozen(fit.nobs)
+    return least_statistic(shifted, start, frame, error, origin, units, fit.settings, status)

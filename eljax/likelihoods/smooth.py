@@ -15,8 +15,8 @@ from eljax.solvers.dual import not_negative
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.implicit import frozen
 from eljax.solvers.local_model import Track, model_at_estimate
+from eljax.solvers.path import Search
 from eljax.solvers.profile import minimise, reach
-from eljax.solvers.restarts import Search, doubtful
 from eljax.solvers.settings import Settings
 
 
@@ -77,6 +77,4 @@ class SmoothLikelihood(Likelihood):
         start = model_at_estimate(
             *frozen((quantity, estimate, frame, self.minimum, *self.origin()))
         )
-        one_minimum = self.convex and not quantity.curved
-        doubt = None if one_minimum else frozen(self.minimum + doubtful(self.independent_units))
-        return Search(start, doubt, self.settings)
+        return Search(start, frozen(self.independent_units), self.convex, self.settings)

@@ -15,7 +15,7 @@ from eljax.solvers.expansion import GAVE_UP, Expansion
 from eljax.solvers.implicit import frozen, implicit
 from eljax.solvers.linalg import dot
 from eljax.solvers.local_model import LocalModel, length, model_at_estimate
-from eljax.solvers.restarts import Search
+from eljax.solvers.path import Search
 from eljax.solvers.settings import Settings
 
 _RETURN_STEPS = 12
@@ -183,7 +183,7 @@ def _stationary(offset: Array, inputs: tuple[Profile, Array, Place]) -> Array:
 
 def for_optimizer(surface: Any, quantity: Any, plan: Search) -> tuple[Any, Any, Search]:
     """The problem to walk on: the profile where there is an optimizer, or else the one given."""
-    start, _, settings = plan
+    start, units, _, settings = plan
     if settings.optimizer is None or len(start.level) >= len(start.gradient):
         return surface, quantity, plan
     axes = start.axes
@@ -193,4 +193,8 @@ def for_optimizer(surface: Any, quantity: Any, plan: Search) -> tuple[Any, Any, 
     walking = replace(
         settings, optimizer=None, max_steps=min(settings.max_steps, Settings().max_steps)
     )
-    return Profile(surface, quantity, start, settings), _Identity(), Search(model, None, walking)
+    return (
+        Profile(surface, quantity, start, settings),
+        _Identity(),
+        Search(model, units, True, walking),
+    )

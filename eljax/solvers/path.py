@@ -21,13 +21,14 @@ _FIRST_RADIUS = 8.0
 _NEAR_TRACK = 2.0
 # A minimum on a kink is found when steps of this length fail to gain.
 _KINK_RADIUS = 1e-7
-# A stride this short is never at fault for a poor prediction of a finite value.
-_SAFE_STRIDE = 0.01
 # An end that lies beyond this many standard errors is taken to be infinite.
 FAR = 1e7
-# Near the hull the statistic is a logarithmic barrier. The target is behind it once standard
-# errors have shrunk by this factor, and the slope times the distance left is as much too large.
-_BARRIER = 1e4
+# Near the hull the statistic is a logarithmic barrier. If it is convex, a target is behind that
+# barrier when the slope times the distance left exceeds 2n. The walk waits for this many times
+# as much, and for standard errors to have shrunk by the same factor.
+_BARRIER = 100
+# A further walk has this many steps after its detour to do better than the best so far.
+_PATIENCE = 5
 # The walk is as near to a wall as floating point allows.
 _WALL_STIFFNESS, _WALL_NOISE, _WALL_STRIDE = 1e14, 0.03, 1e-10
 
@@ -74,12 +75,21 @@ class Walk(NamedTuple):
         return dot(here.gradient + dot(here.hessian, self.step), here.shortest)
 
 
+class Search(NamedTuple):
+    """The model at the estimate, the sample size, and whether the profile has one minimum."""
+
+    start: LocalModel
+    units: Array
+    convex: bool
+    settings: Settings
+
+
 class Detour(NamedTuple):
     """A straight line to go along first, whatever the statistic does on the way."""
 
     waypoint: Array
     steps: Array  # 0 for no detour
-    limit: Array  # on all the steps of the walk
+    to_beat: Array  # the `merit` of the best walk so far
 
 
 def set_out(start: LocalModel, s: Array) -> Walk:
@@ -91,13 +101,13 @@ def set_out(start: LocalModel, s: Array) -> Walk:
 def walk(
     surface: Surface,
     track: Track,
+    plan: Search,
     start: LocalModel,
     s: Array,
-    settings: Settings,
     detour: Detour | None = None,
 ) -> Walk:
     """Follow `track` from `start`, which is on or near it at `s`."""
-    unit = length(dot(start.cheapest, track.direction))
+    unit, settings = length(dot(start.cheapest, track.direction)), plan.settings
 
     def advance(state: Walk) -> Walk:
         here = state.here
@@ -121,11 +131,13 @@ def walk(
         return _give_up(moved, expansion.error == GAVE_UP)
 
     def propose(state: Walk) -> Walk:
-        state = _propose(state, track, unit, settings)
-        spent = state.taken >= (settings.max_steps if detour is None else detour.limit)
+        state = _propose(state, track, unit, plan)
+        spent = state.taken >= settings.max_steps
         ending = state.ending
         if detour is not None:
             ending = jnp.where(state.taken < detour.steps, jnp.int32(Ending.WALKING), ending)
+            beaten = merit(state, track) <= detour.to_beat + 1e-3 * jnp.abs(detour.to_beat)
+            spent |= beaten & (state.taken >= detour.steps + _PATIENCE)
         return _give_up(state._replace(ending=ending), spent & (ending == Ending.WALKING))
 
     state = propose(set_out(start, s))
@@ -133,6 +145,11 @@ def walk(
     zero = jnp.zeros_like(start.gradient)
     standing = end._replace(centring=zero, forward=zero, s_step=jnp.zeros(()))
     return select(end.ending == Ending.ARRIVED, end, standing)
+
+
+def merit(state: Walk, track: Track) -> Array:
+    """What walks compete in: a low statistic, or with a goal a far point that reaches it."""
+    return -state.here.value if track.goal is None else state.s
 
 
 def _give_up(state: Walk, condition: Array) -> Walk:
@@ -164,15 +181,13 @@ def _judge(state: Walk, there: LocalModel, settings: Settings) -> tuple[Array, A
 
     def adapt(limit: Array, used: Array) -> Array:
         # A part that made up little of a failed step is not to blame for it.
-        shrunk = jnp.minimum(limit, (centring + forward) / 3)
+        shrunk = jnp.where(used < (centring + forward) / 5, limit, jnp.minimum(limit, used) / 3)
         return jnp.where(easy, jnp.maximum(limit, 2.5 * used), jnp.where(kept, limit, shrunk))
 
-    stride = adapt(state.stride, forward)
-    stride = jnp.where(sound & ~kept, jnp.clip(_SAFE_STRIDE, stride, state.stride), stride)
-    return kept, adapt(state.radius, centring), stride
+    return kept, adapt(state.radius, centring), adapt(state.stride, forward)
 
 
-def _propose(state: Walk, track: Track, unit: Array, settings: Settings) -> Walk:
+def _propose(state: Walk, track: Track, unit: Array, plan: Search) -> Walk:
     """Choose the next step, and see whether the walk is over."""
     here = state.here
     off_track = length(here.centring)
@@ -195,7 +210,7 @@ def _propose(state: Walk, track: Track, unit: Array, settings: Settings) -> Walk
     def small(step: Array) -> Array:
         return (
             here.size(step) + here.error
-            < 2 * settings.tol + jnp.minimum(here.noise, _WALL_NOISE) ** 2
+            < 2 * plan.settings.tol + jnp.minimum(here.noise, _WALL_NOISE) ** 2
         )
 
     settled = small(here.centring + here.escape) | (near & (state.radius < _KINK_RADIUS))
@@ -204,7 +219,7 @@ def _propose(state: Walk, track: Track, unit: Array, settings: Settings) -> Walk
     blocked |= stiffness > _WALL_STIFFNESS * unit
     if track.goal is None:
         rise = dot(here.gradient, along) * wanted
-        blocked |= near & (stiffness > _BARRIER * unit) & (rise > _BARRIER * (1 + here.value))
+        blocked |= near & (stiffness > _BARRIER * unit) & (rise > _BARRIER * 2 * plan.units)
         unbounded = jnp.bool_(False)
     else:
         unbounded = (here.value < track.goal) & ((state.s * unit > FAR) | jnp.isinf(track.goal))

@@ -12,8 +12,8 @@ from eljax.solvers.expansion import Surface
 from eljax.solvers.implicit import frozen, implicit
 from eljax.solvers.linalg import dot
 from eljax.solvers.local_model import Track
-from eljax.solvers.path import Ending, Walk
-from eljax.solvers.restarts import Search, search
+from eljax.solvers.path import Ending, Search, Walk
+from eljax.solvers.restarts import search
 
 
 class Optimum(NamedTuple):

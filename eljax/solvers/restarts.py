@@ -4,7 +4,7 @@ The profile of a regression has a basin for each choice of the rows that give wa
 once the statistic is not small beside the number of rows.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,29 +14,26 @@ from eljax.base.pytree import Array, select
 from eljax.solvers.expansion import Surface
 from eljax.solvers.linalg import dot
 from eljax.solvers.local_model import LocalModel, Track, length
-from eljax.solvers.path import Detour, Ending, Walk, set_out, walk
-from eljax.solvers.settings import Settings
+from eljax.solvers.path import Detour, Ending, Search, Walk, merit, set_out, walk
 
 # How far aside each further walk strays, in units of the root of the statistic.
 _DISTANCES = np.array([1.0, 2.0, 4.0, 1.5, 3.0, 8.0]).repeat(2)
 _DETOUR_STEPS = 4
-# A further walk that has a minimum to beat is given up after this many steps.
-_PATIENCE = 30
 # A walk to a curved hypothesis that takes longer than this has met a fold or a pole.
 _STRAIGHT_WALK = 6
 
 
-class Search(NamedTuple):
-    """The model at the estimate, and the statistic above which one walk is not trusted."""
-
-    start: LocalModel
-    doubt: Array | None
-    settings: Settings
+def is_doubtful(statistic: Array, plan: Search) -> Array:
+    """Whether rival basins may lie this high. Large samples have them only far out."""
+    return statistic > plan.units / 7 + plan.units**2 / 2000
 
 
-def doubtful(units: Array) -> Array:
-    """That statistic for a sample size. Large samples have rival basins only far out."""
-    return units / 10 + units**2 / 2000
+def restarts(quantity: Any, plan: Search, has_goal: bool) -> bool:
+    """Whether more than one walk may be needed."""
+    if len(plan.start.level) >= len(plan.start.gradient):
+        return False
+    # A detour across a pole would leave the stretch that an interval is asked for.
+    return not has_goal if quantity.curved else not plan.convex
 
 
 def search(
@@ -44,14 +41,11 @@ def search(
 ) -> Walk:
     """The best of the walks along a track: the lowest, or with a goal the farthest.
 
-    The first begins at `first`, if that is given, and the others at the estimate.
+    `first`, if given, is where the first one begins. If its `s` is not 0, it is the only one.
     """
-    start, doubt, settings = plan
-    size, curved = len(start.gradient), track.quantity.curved
-    nothing_free = len(start.level) >= size
-    # A detour across a pole would leave the stretch that an interval is asked for.
-    if doubt is None or nothing_free or (curved and track.goal is not None):
-        return walk(surface, track, start if first is None else first, s, settings)
+    start, curved, size = plan.start, track.quantity.curved, len(plan.start.gradient)
+    if not restarts(track.quantity, plan, track.goal is not None):
+        return walk(surface, track, plan, start if first is None else first, s)
 
     directions = np.random.RandomState(0).standard_normal((len(_DISTANCES) // 2, size))
     directions = np.stack([directions, -directions], axis=1).reshape(-1, size)
@@ -64,28 +58,31 @@ def search(
             aside -= dot(start.shortest, dot(start.slopes, aside))
             place = 0.0 if track.goal is None else best.s
             ahead = dot(start.shortest, track.anchor + place * track.direction - start.level)
-        height = jnp.minimum(best.value, 10 * doubt) - start.value
+        height = jnp.minimum(best.value - start.value, plan.units)
         aside *= jnp.asarray(_DISTANCES)[index] * jnp.sqrt(jnp.maximum(height, 1.0)) / length(aside)
         return start.theta + dot(start.frame, ahead + aside)
 
     def score(end: Walk) -> Array:
+        failed = end.ending == Ending.EXHAUSTED
         if track.goal is None:
-            return jnp.where(end.ending == Ending.ARRIVED, -end.value, -jnp.inf)
-        return jnp.where(end.ending == Ending.EXHAUSTED, -jnp.inf, end.s + end.s_step)
+            failed |= end.ending == Ending.BLOCKED
+        return jnp.where(failed, -jnp.inf, merit(end, track))
 
     def attempt(state: tuple[Array, Walk, Array]) -> tuple[Array, Walk, Array]:
         count, best, _ = state
         further = count > 0
-        patience = min(_PATIENCE, settings.max_steps)
-        limit = jnp.where(best.ending == Ending.ARRIVED, patience, settings.max_steps)
-        detour = Detour(waypoint(count - 1, best), further * _DETOUR_STEPS, limit)
+        to_beat = jnp.where(further, score(best), -jnp.inf)
+        detour = Detour(waypoint(count - 1, best), further * _DETOUR_STEPS, to_beat)
         begin = start if first is None else select(further, start, first)
-        end = walk(surface, track, begin, s, settings, detour)
+        end = walk(surface, track, plan, begin, s, detour)
 
-        suspect = (end.value > doubt) | (end.ending != Ending.ARRIVED)
+        suspect = is_doubtful(end.value, plan) | (end.ending != Ending.ARRIVED)
         suspect |= curved & (end.taken > _STRAIGHT_WALK)
+        suspect &= first is None or s == 0
         suspect &= (end.taken > 0) & (end.ending != Ending.UNBOUNDED)
-        best = select(~further | (score(end) > score(best)), end, best)
+        # Where no walk arrives, one that meets the hull says more than one that ran out of steps.
+        better = (score(end) > score(best)) | (best.ending == Ending.EXHAUSTED)
+        best = select(~further | better, end, best)
         return count + 1, best, jnp.where(further, count < len(_DISTANCES), suspect)
 
     state = jnp.int32(0), set_out(start, s), jnp.bool_(True)
