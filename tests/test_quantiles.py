@@ -162,6 +162,14 @@ def test_weights_omission_and_tracing():
     assert_allclose(statistic(signed_zeros), expected.test([0.0, 0.0]).statistic)
 
 
+def test_clusters_of_copies_count_once():
+    x = SAMPLES["heaped"]
+    plain = el.quantile(x, 0.3)
+    copied = el.quantile(np.tile(x, 3), 0.3, cluster=np.tile(np.arange(len(x)), 3))
+    for value in [*points_and_gaps(x), 99]:
+        assert_allclose(copied.test([value]).statistic, plain.test([value]).statistic, atol=1e-9)
+
+
 def test_wald_covariance_is_the_asymptotic_one():
     x = np.random.default_rng(3).normal(size=100_000)
     bridge = np.array([[0.1875, 0.125], [0.125, 0.25]]) / len(x)
@@ -186,7 +194,7 @@ def test_bootstrap_draws_from_the_fit_constrained_at_its_estimate():
         ([2, 2, 2], 0.5, {}, "constant"),
         ([1, np.nan, 3], 0.5, {}, "missing"),
         ([[1, 2], [3, 4]], 0.5, {}, "one column"),
-        ([1, 2, 3], 0.5, {"cluster": [0, 0, 1]}, "cluster"),
+        ([1, 2, 3], [0.2, 0.5], {"cluster": [0, 0, 1]}, "one `q`"),
     ],
 )
 def test_bad_input(x, q, options, words):

@@ -105,6 +105,5 @@ def _last(knots: Knots, among: Array) -> Knots:
 
 
 def _first(knots: Knots, among: Array, total: Array) -> Knots:
-    return Knots(
-        jnp.where(among, knots.counts, total).min(1), jnp.where(among, knots.shares, 1.0).min(1)
-    )
+    counts: Array = jnp.where(among, knots.counts, total)
+    return Knots(counts.min(1), jnp.where(among, knots.shares, 1.0).min(1))

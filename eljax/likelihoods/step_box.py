@@ -4,7 +4,7 @@
 A single value is a box too, and so is each question that the searches ask.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,9 @@ MASS_TOLERANCE = 1e-11
 _SLOPE_TOLERANCE = 1e-6
 # Changing every wrong side at once is quick but may cycle. One at a time cannot.
 _BOLD_ROUNDS = 6
+
+# Each parameter's lower and upper cut.
+Box: TypeAlias = tuple[Array, Array]
 
 
 class Pinned(NamedTuple):
@@ -67,14 +70,14 @@ def points(row: Array, ranks: Array) -> Array:
     return jnp.where(ranks < len(row), row[jnp.clip(ranks, 0, len(row) - 1)], jnp.inf)
 
 
-def box_on(likelihood: "StepLikelihood", involved: Array, lower: Array, upper: Array) -> Any:
+def box_on(likelihood: "StepLikelihood", involved: Array, lower: Array, upper: Array) -> Box:
     """The cuts of a box that bounds only `involved`. An upper cut past the grid is no bound."""
     size, length = likelihood.grid.shape
     chosen = jnp.arange(size)[:, None] == involved
     return jnp.where(chosen, lower, 0).max(1), jnp.where(chosen, upper, length + 1).min(1)
 
 
-def box_between(likelihood: "StepLikelihood", involved: Array, low: Array, high: Array) -> Any:
+def box_between(likelihood: "StepLikelihood", involved: Array, low: Array, high: Array) -> Box:
     """The cuts of the box that holds the quantiles `involved` between these values."""
     rows = likelihood.grid[involved]
     upper = count_below(rows, high, inclusive=True) + (high > likelihood.horizons[involved])

@@ -45,8 +45,8 @@ class Bracket(NamedTuple):
 
     def after(self, accepts: Array) -> "Bracket":
         """The bracket once its probe has been answered."""
-        low = jnp.where(accepts, self.probe, self.accepted)
-        high = jnp.where(accepts, self.rejected, self.probe)
+        low: Array = jnp.where(accepts, self.probe, self.accepted)
+        high: Array = jnp.where(accepts, self.rejected, self.probe)
         stride = jnp.maximum(self.stride, jnp.abs(self.probe - self.anchor) - 1)
         middle = (low + high) >> 1
         probe = jnp.where(

@@ -209,14 +209,11 @@ def _position_of(label: Any, labels: tuple[Any, ...]) -> int:
 
 
 def _read_pairs(which: Any) -> tuple[list[Any], list[Any]]:
-    pairs = list(
-        which.items() if isinstance(which, Mapping) else which if np.iterable(which) else []
-    )
+    which = list(which.items()) if isinstance(which, Mapping) else which
+    pairs: list[Any] = list(which) if np.iterable(which) else []
     if len(pairs) == 2 and isinstance(pairs[1], numbers.Real):
         pairs = [pairs]
-    if not pairs or not all(
-        np.iterable(p) and not isinstance(p, str) and len(p) == 2 for p in pairs
-    ):
+    if not pairs or any(not isinstance(p, tuple | list | np.ndarray) or len(p) != 2 for p in pairs):
         raise TypeError(
             "`quantiles` takes a list of (label, probability) pairs, such as [(2013, 0.2), "
             f"(2018, 0.2)], not {which!r:.80}."

@@ -10,21 +10,24 @@ from eljax.base.status import Status, first_status, worst
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.layout import Layout
 from eljax.likelihoods.sample_quantiles import fit_sample_quantiles
+from eljax.likelihoods.summed_quantile import SummedQuantile, fit_summed_quantile
 from eljax.likelihoods.tallies import distinct_ranks
-from eljax.models.data import as_column, as_numbers, bucket, prepare
+from eljax.models.data import as_column, as_numbers, bucket
 from eljax.models.diagnosis import refuse_constant
 from eljax.models.options import Options
-from eljax.models.sample import align
+from eljax.models.sample import Sample, align
 
 # Beyond this many observations for each row, a resample is quicker as counts than as draws.
 _DRAWS_PER_ROW = 32
+_SMOOTH = "`el.fit` takes a smoothed equation, such as `jax.nn.sigmoid((p - x) / width) - q`."
 
 
 def quantile(x: Any, q: Any, **options: Any) -> Fit:
     """The quantiles of a sample at the probabilities `q`, named like `quantile[0.5]`.
 
     ξ is a q-quantile where F(ξ−) ≤ q ≤ F(ξ), so tests are right on tied data. Intervals are
-    exact, and end at observations. `options` are `freq_weights` and `nan_policy`.
+    exact, and end at observations. `options` are those of `el.fit`, less `adjusted` and
+    `optimizer`. With `cluster` or `divergence`, `q` is one probability.
 
     >>> fit = el.quantile(np.arange(1.0, 41.0), 0.5)
     >>> interval = fit.confint()
@@ -32,23 +35,45 @@ def quantile(x: Any, q: Any, **options: Any) -> Fit:
     (array([20.]), array([14.]), array([27.]))
     """
     given, chosen = align({"x": x}, Options.of(options))
-    _refuse_variants(chosen)
     levels, labels, status = read_levels(q)
-    data = prepare(
-        {"x": as_column(given["x"], "x")},
-        freq_weights=chosen.freq_weights,
-        nan_policy=chosen.nan_policy,
-    )
-    values = data.columns["x"]
+    if chosen.adjusted or chosen.optimizer is not None:
+        raise ValueError(f"`el.quantile` takes neither `adjusted=` nor `optimizer=`. {_SMOOTH}")
+    sample = Sample.of({"x": as_column(given["x"], "x")}, chosen, 1)
+    values, data, settings = sample["x"], sample.data, chosen.settings
     if not is_traced(values):
         refuse_constant(values[:, None], ["x"])
     rows, counts = merge_ties(values, data.weights[None])
     capacity = resample_capacity(data.weights[None], data.unit_weights)
-    likelihood = fit_sample_quantiles(
-        values[rows], counts[0], levels, data.weights, worst(status, data.status), capacity=capacity
-    )
+    grid, status = values[rows], worst(status, data.status)
+    likelihood: Any
+    if sample.clusters is None and chosen.divergence == "el":
+        likelihood = fit_sample_quantiles(
+            grid, counts[0], levels, data.weights, status, capacity=capacity
+        )
+    elif len(levels) == 1:
+        xp = namespace(grid, counts)
+        grid = xp.where(counts[0] > 0, grid, xp.inf)
+        weights, units, seen, capacity = _units(sample, capacity)
+        ranks = xp.searchsorted(grid, values)
+        likelihood = SummedQuantile(
+            grid, ranks, weights, units, seen, levels, settings, chosen.divergence, capacity
+        )
+        likelihood = fit_summed_quantile(likelihood, status)
+    else:
+        raise ValueError(
+            f"With `cluster=` or `divergence=`, `el.quantile` takes one `q` at a time. {_SMOOTH}"
+        )
     layout = Layout.vector([f"quantile[{label}]" for label in labels])
-    return make_fit(likelihood, layout, rows=data.rows)
+    return make_fit(likelihood, layout, rows=data.rows, notes=sample.notes)
+
+
+def _units(sample: Sample, capacity: int | None) -> tuple[Any, Any, Any, Any]:
+    """Each row's weight in its independent unit, that unit, their counts, and a bound on those."""
+    weights = sample.data.weights
+    if sample.clusters is None:
+        return np.ones(len(weights)), np.arange(len(weights)), weights, capacity
+    size = bucket(sample.n_clusters)
+    return weights, sample.clusters, 1.0 * (np.arange(size) < sample.n_clusters), size
 
 
 def read_levels(q: Any, populations: Any = 0) -> tuple[Array, list[str], Array]:
@@ -98,15 +123,3 @@ def resample_capacity(counts: Array, unit_weights: bool) -> int | None:
         return counts.shape[1] if unit_weights else None
     largest = int(counts.sum(1).max())
     return bucket(largest) if largest <= _DRAWS_PER_ROW * counts.shape[1] else None
-
-
-def _refuse_variants(options: Options) -> None:
-    options.settings  # noqa: B018
-    plain = Options()
-    for keyword in ("cluster", "optimizer", "divergence", "adjusted"):
-        value, default = getattr(options, keyword), getattr(plain, keyword)
-        if value is not None if default is None else value != default:
-            raise ValueError(
-                f"`el.quantile` is exact for independent rows, and takes no `{keyword}=`. Give "
-                "`el.fit` a smoothed equation, such as `jax.nn.sigmoid((p - x) / width) - q`."
-            )

@@ -114,7 +114,8 @@ def _terms(pool: Pool, point: Array, constraints: Constraints | None) -> tuple[A
     top = jax.lax.stop_gradient(jnp.max(exponents, axis=0, initial=0.0))
     terms = jnp.concatenate([jnp.exp(-top)[None], jnp.exp(exponents - top)])
     multipliers = pool.sizes / pool.sizes.sum()
-    owners, value = np.arange(count), (tilts * pool.totals[1:]).sum()
+    owners: Array = np.arange(count)
+    value = (tilts * pool.totals[1:]).sum()
     if constraints is not None:
         below = jnp.arange(len(pool.weights)) < (constraints.cuts * constraints.active)[:, None]
         terms = jnp.concatenate([terms, terms[constraints.owners] * below])
