@@ -8,7 +8,7 @@ from eljax.base.pytree import Array, select
 from eljax.solvers.linalg import dot
 from eljax.solvers.local_model import length
 
-_MOST_TRIES = 768
+_MOST_TRIES, _MOST_AT_CORNERS = 768, 64
 # The angle in radians that a step aims to turn by. One that turns by twice that is refused.
 _TURN = 0.15
 # A step this short that still turns too much is at a corner.
@@ -28,11 +28,14 @@ class March(NamedTuple):
     points: Array
     kept: Array
     tries: Array
+    tries_at_corners: Array
     closed: Array
 
     @property
     def unfinished(self) -> Array:
-        return ~self.closed & (self.tries < _MOST_TRIES)
+        return (
+            ~self.closed & (self.tries < _MOST_TRIES) & (self.tries_at_corners < _MOST_AT_CORNERS)
+        )
 
     def spaced(self, count: int) -> Array:
         """`count` of the points, evenly spaced in their order."""
@@ -42,7 +45,7 @@ class March(NamedTuple):
 def begin_march(point: Array, normal: Array) -> March:
     """A march from a point of the curve, where `normal` is the outward unit normal."""
     zero, points = jnp.zeros(()), jnp.broadcast_to(point, (_MOST_TRIES + 1, 2))
-    step, counts = _TURN * length(point), (jnp.int32(1), jnp.int32(0))
+    step, counts = _TURN * length(point), (jnp.int32(1), jnp.int32(0), jnp.int32(0))
     return March(normal, point, normal, step, zero, zero, points, *counts, jnp.bool_(False))
 
 
@@ -87,7 +90,8 @@ def march_on(
         step=jnp.where(at_corner, march.step, march.step / 3),
         turned=march.turned + swing,
     )
-    return select(kept, forward, retry)._replace(tries=march.tries + 1), kept
+    tries = {"tries": march.tries + 1, "tries_at_corners": march.tries_at_corners + at_corner}
+    return select(kept, forward, retry)._replace(**tries), kept
 
 
 def quarter_turn(vector: Array) -> Array:

@@ -172,12 +172,11 @@ def _judge(state: Walk, there: LocalModel, settings: Settings) -> tuple[Array, A
     miss = there.value - dot(here.prices, bend) - state.value
     slack = 0.8 * jnp.abs(here.change(state.centring)) + forward * (forward + 0.5)
     slack += here.error + 1e-3 * settings.tol
-    astray = length(dot(here.shortest, bend)) / (
-        jnp.sqrt(here.size(state.step)) + 8 * here.noise + 1e-300
-    )
-    sound = there.usable & (astray < 0.5)
+    astray = length(dot(here.shortest, bend))
+    astray /= forward + jnp.sqrt(here.size(state.centring)) / 1000 + 8 * here.noise + 1e-300
+    sound = there.usable & (astray < 0.2)
     kept = sound & (miss <= slack)
-    easy = kept & (miss <= slack / 4) & (astray < 0.2)
+    easy = kept & (miss <= slack / 4) & (astray < 0.02)
 
     def adapt(limit: Array, used: Array) -> Array:
         # A part that made up little of a failed step is not to blame for it.

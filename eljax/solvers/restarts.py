@@ -41,7 +41,7 @@ def search(
 ) -> Walk:
     """The best of the walks along a track: the lowest, or with a goal the farthest.
 
-    `first`, if given, is where the first one begins. If its `s` is not 0, it is the only one.
+    The first begins at `first`, if that is given, and the others at the estimate.
     """
     start, curved, size = plan.start, track.quantity.curved, len(plan.start.gradient)
     if not restarts(track.quantity, plan, track.goal is not None):
@@ -78,7 +78,6 @@ def search(
 
         suspect = is_doubtful(end.value, plan) | (end.ending != Ending.ARRIVED)
         suspect |= curved & (end.taken > _STRAIGHT_WALK)
-        suspect &= first is None or s == 0
         suspect &= (end.taken > 0) & (end.ending != Ending.UNBOUNDED)
         # Where no walk arrives, one that meets the hull says more than one that ran out of steps.
         better = (score(end) > score(best)) | (best.ending == Ending.EXHAUSTED)
