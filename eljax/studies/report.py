@@ -63,7 +63,7 @@ class Report:
     def figure(self, name: str, figure: Any) -> None:
         """Save a matplotlib figure as a PNG."""
         if self.folder is not None:
-            figure.savefig(self.folder / f"{self.study}-{name}.png", dpi=100)
+            figure.savefig(self.folder / f"{self.study}-{name}.png", dpi=120)
 
 
 def panels(count: int) -> tuple[Any, Any]:
@@ -83,7 +83,7 @@ def plot_regions(
     """The first replicate's region by each method, and the truth."""
     for name, stacked in regions.items():
         region = jax.tree.map(lambda leaf: leaf[0], stacked)
-        region.plot(ax, label=f"{name}, area {region.area:.3g}")
+        region.plot(ax, label=f"{name}, area {region.area:#.3g}")
         ax.fill(*region.boundary.T, color=ax.lines[-1].get_color(), alpha=0.08)
     ax.plot(*truth, "kD", markersize=5, label="truth")
     low, high = ax.get_ylim()
