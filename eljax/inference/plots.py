@@ -63,7 +63,9 @@ def draw_region(ax: Any, names: Sequence[str], boundary: Any, estimate: Any, lab
     (line,) = ax.plot(*closed.T, label=plain(label))
     ax.plot(*estimate, "+", color=line.get_color(), markersize=9)
     ax.set(xlabel=plain(names[0]), ylabel=plain(names[1]))
-    ax.legend()
+    # Left to itself, the legend settles inside the outline, on top of the estimate.
+    rising = np.nansum(np.prod(closed - estimate, axis=1)) > 0
+    ax.legend(loc="upper left" if rising else "upper right")
     return ax
 
 
