@@ -8,6 +8,7 @@ import numpy as np
 
 from eljax.base.pytree import Array, is_traced, namespace, record, replace, static
 from eljax.likelihoods.resampling import draw_counts
+from eljax.solvers.hazards import survival_curve
 from eljax.solvers.product_limit import Risks, product_limit, sort_order, sort_rows
 from eljax.solvers.recurrences import accumulate
 
@@ -29,6 +30,16 @@ class LifeTable(NamedTuple):
         """Greenwood's variance of each log(1 − hazard), and 0 where nobody is left."""
         survivors = self.at_risk - self.events
         return jnp.where(survivors > 0, self.hazards / jnp.maximum(survivors, 1.0), 0.0)
+
+    @property
+    def survival(self) -> Array:
+        """Kaplan–Meier's estimate of survival past each time."""
+        return survival_curve(self.hazards)[1:]
+
+    @property
+    def relative_errors(self) -> Array:
+        """Greenwood's standard error of each survival, as a share of it."""
+        return jnp.sqrt(accumulate(self.variances))
 
 
 @record

@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.compiled import compiled
@@ -15,8 +14,6 @@ from eljax.likelihoods.censored_sample import CensoredSample
 from eljax.models.censored import means
 from eljax.models.censored.lifetimes import read_lifetimes
 from eljax.models.containers import as_numbers
-from eljax.solvers.hazards import survival_curve
-from eljax.solvers.recurrences import accumulate
 
 _COLUMNS = "time", "at_risk", "events", "censored", "survival", "se"
 # Limits are found at this many event times at most, which is finer than a plot shows.
@@ -142,7 +139,7 @@ def kaplan_meier(
 @compiled
 def _tabulate(sample: CensoredSample, status: Array) -> KaplanMeier:
     table, _ = sample.tabulate(sample.counts > 0)
-    survival = nan_unless_ok(status, survival_curve(table.hazards)[1:])
+    survival = nan_unless_ok(status, table.survival)
     counts = (column.astype(int) for column in table[1:])
-    se = survival * jnp.sqrt(accumulate(table.variances))
+    se = survival * table.relative_errors
     return KaplanMeier(table.time, *counts, survival, se, status)  # type: ignore[call-arg]
