@@ -12,6 +12,8 @@ _CELL_BYTES = 8
 # All that a CPU batch holds stays in the cache, and it waits only for its own slowest member.
 _CPU_CELLS = 2**20
 _CPU_MOST = 2**9
+# Searches that start again by other routes have a few very slow members.
+_DEEP_LOOPS, _CPU_MOST_DEEP = 3, 2**5
 # An accelerator needs tens of millions of cells a kernel to hide the cost of launching it.
 _ACCELERATOR_CELLS = 2**25
 _ACCELERATOR_MOST = 2**17
@@ -25,6 +27,7 @@ class Footprint(NamedTuple):
 
     largest: int
     peak: int
+    loops: int  # how deep its loops of unknown length are nested
 
     @property
     def peak_bytes(self) -> int:
@@ -35,7 +38,9 @@ class Footprint(NamedTuple):
 def batch_size(needs: Footprint, device: Any) -> int:
     """A power of two that does not depend on the number of replicates, which would recompile."""
     if device.platform == "cpu":
-        size = min(_CPU_CELLS / needs.peak, _CPU_MOST)
+        size = min(
+            _CPU_CELLS / needs.peak, _CPU_MOST_DEEP if needs.loops >= _DEEP_LOOPS else _CPU_MOST
+        )
     else:
         stats = device.memory_stats() or {}  # Not every allocator keeps them.
         room = stats.get("bytes_limit", _UNKNOWN_MEMORY) * _MEMORY_SHARE / needs.peak_bytes
@@ -55,7 +60,7 @@ def footprint(jaxpr: Jaxpr, varying: Sequence[bool]) -> Footprint:
             stored.update(_variables(eqn.invars))
 
     alive = {v: _cells(v) for v, varies in zip(jaxpr.invars, varying, strict=True) if varies}
-    largest = peak = 1
+    largest, peak, loops = 1, 1, 0
     for position, eqn in enumerate(jaxpr.eqns):
         inputs = [not isinstance(atom, Literal) and atom in alive for atom in eqn.invars]
         if not any(inputs):
@@ -66,10 +71,11 @@ def footprint(jaxpr: Jaxpr, varying: Sequence[bool]) -> Footprint:
         inner = [footprint(*nested) for nested in _nested(eqn, inputs)]
         largest = max([largest, *outputs.values(), *(needs.largest for needs in inner)])
         peak = max(peak, sum(alive.values()) + max((needs.peak for needs in inner), default=0))
+        loops = max([loops, *(needs.loops + (eqn.primitive.name == "while") for needs in inner)])
         for variable in _variables(eqn.invars):
             if last_use[variable] == position:
                 alive.pop(variable, None)
-    return Footprint(largest, peak)
+    return Footprint(largest, peak, loops)
 
 
 def _nested(eqn: Any, inputs: list[bool]) -> Iterator[tuple[Jaxpr, list[bool]]]:

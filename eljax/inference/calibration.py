@@ -1,6 +1,6 @@
 """Choosing the distribution that a statistic is compared with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -98,9 +98,9 @@ class Procedure(NamedTuple):
             return map_items(lambda quantity: function(self, quantity), quantities)
         return stack(list(map(function, procedures, quantities)))
 
-    def check(self, status: Array, what: str) -> None:
+    def check(self, status: Array, what: str, causes: Mapping[Status, str] | None = None) -> None:
         """Raise on a failure, with the likelihood's own explanation where it has one."""
-        raise_on_failure(status, what, {**_CAUSES, **self.likelihood.causes})
+        raise_on_failure(status, what, {**_CAUSES, **(causes or {}), **self.likelihood.causes})
 
     def reference(self, quantity: Quantity | None, weights: Any = _UNKNOWN) -> Reference:
         """The null distribution for a quantity, or without one for over-identification.

@@ -20,6 +20,12 @@ from eljax.inference.targets import Target, together
 from eljax.likelihoods.base import Likelihood
 from eljax.likelihoods.quantities import Linear, Quantity
 
+_CAUSES = {
+    Status.NOT_CONVERGED: "its boundary was not found. Either `max_steps` in the model's call is "
+    "too low, or the region is not star-shaped and has a notch too sharp to follow, so that its "
+    "area would be wrong. Try a lower level, or `test` the points of a grid"
+}
+
 
 @record
 class Region(Result):
@@ -119,7 +125,7 @@ def find_region(procedure: Procedure, targets: Sequence[Target], level: Array) -
     boundary = xp.where(everything, xp.copysign(np.inf, boundary - estimate), boundary)
     area = xp.where(everything, np.inf, area)
     status = inversion_status(status, critical, estimate, area)
-    procedure.check(status, "The region")
+    procedure.check(status, "The region", _CAUSES)
     boundary, area, critical, estimate = (
         nan_unless_ok(status, x) for x in (boundary, area, critical, estimate)
     )

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array
 from eljax.solvers.divergences import Divergence
-from eljax.solvers.linalg import cross, dot, eliminate
+from eljax.solvers.linalg import cross, dot, eliminate, gram_in_blocks
 
 
 class Columns(Protocol):
-    """Roughly white r × n values. Those without weight count as zero."""
+    """The r × n values. Those without weight count as zero."""
 
     @property
     def values(self) -> Array: ...
@@ -46,6 +46,25 @@ class OwnColumns(NamedTuple):
 
     def scores(self, step: Array) -> Array:
         return dot(step, self.values)
+
+    def leeway(self, step: Array) -> Array:
+        return None
+
+
+class RawColumns(NamedTuple):
+    """Values as they are. For large arrays a whitened copy costs more than all the steps."""
+
+    values: Array
+    weighted: Array
+
+    def total(self, weights: Array) -> Array:
+        return dot(self.values, weights)
+
+    def gram(self, weights: Array) -> Array:
+        return gram_in_blocks(self.values, weights)
+
+    def scores(self, step: Array) -> Array:
+        return jnp.where(self.weighted, dot(step, self.values), 0.0)
 
     def leeway(self, step: Array) -> Array:
         return None

@@ -11,7 +11,7 @@ from eljax.base.compiled import compiled
 from eljax.base.errors import require_x64
 from eljax.base.pytree import Array, namespace, record, to_host
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok
-from eljax.solvers.ascent import OwnColumns, ascend
+from eljax.solvers.ascent import OwnColumns, RawColumns, ascend
 from eljax.solvers.divergences import DIVERGENCES, Divergence
 from eljax.solvers.implicit import frozen, implicit, zeros_batched_like
 from eljax.solvers.linalg import dot, whiten
@@ -22,6 +22,9 @@ from eljax.solvers.settings import Settings
 _ROUND = 10
 # A step that lowers no row by more than this angle is normal to a face that holds the origin.
 _FACE_ANGLE = 1e-14
+# From this many values on, they are first tried unwhitened. The answer stands if the root of the
+# Hessian's condition number is below the second figure.
+_LARGE, _WELL_CONDITIONED = 2**18, 1e3
 
 
 @record
@@ -79,10 +82,10 @@ def _solve_rows(G: Array, weights: Array) -> Dual:
 
 def maximise(values: Array, weights: Array, divergence: Divergence, settings: Settings) -> Dual:
     """The dual for r × n `values`, which must be finite in rows without weight too."""
-    finite = jnp.isfinite(values).all()
-    valid = finite & (weights.min() >= 0) & (weights.max() > 0) & (weights.max() < jnp.inf)
-    values = jnp.where(finite, values, 0.0)
-    found, status, count = _search(*frozen((values, weights)), valid, divergence, settings)
+    valid = jnp.isfinite(values).all() & jnp.isfinite(weights.max())
+    valid &= (weights.min() >= 0) & (weights.max() > 0)
+    search = _search_large if values.size >= _LARGE else _search
+    found, status, count = search(*frozen((values, weights)), valid, divergence, settings)
     solved = status == Status.CONVERGED
     found = found._replace(value=jnp.where(solved, found.value, 0.0))
     multiplier = exact_multiplier(values, weights, found, divergence, solved)
@@ -129,6 +132,25 @@ def _white_gradient(divergence: Divergence, offset: Array, inputs: Any) -> Array
     values, weights, found = inputs
     z = row_scores(values, weights, found.value + offset @ found.whitener)
     return (found.whitener @ values) @ (weights * divergence.slope(z))
+
+
+def _search_large(
+    values: Array, weights: Array, valid: Array, divergence: Divergence, settings: Settings
+) -> tuple[Multiplier, Array, Array]:
+    goal, limit = settings.tol**0.5, min(_ROUND, settings.max_steps)
+    columns = RawColumns(values, weights > 0)
+    ascent = ascend(columns, weights, jnp.zeros_like(weights), divergence, goal, limit)
+    scaled = jnp.abs(ascent.factor) * jnp.sqrt(dot(values**2, weights))
+    sound = (jnp.diagonal(scaled) > 0).all() & (scaled.max() < _WELL_CONDITIONED)
+    return jax.lax.cond(  # type: ignore[no-any-return]
+        valid & sound & (ascent.size <= goal),
+        lambda: (
+            Multiplier(ascent.moved, ascent.factor),
+            jnp.int32(Status.CONVERGED),
+            ascent.taken,
+        ),
+        lambda: _search(values, weights, valid, divergence, settings),
+    )
 
 
 def _search(

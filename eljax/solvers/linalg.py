@@ -16,6 +16,7 @@ from eljax.base.pytree import Array
 T = TypeVar("T")
 
 _CELLS_AT_ONCE = 2**23
+_BLOCK_CELLS = 2**14
 # Up to this many products for each term of a sum, a fused loop beats a library product.
 _FUSED_PRODUCTS = 64
 # A squared length below this share of its original is rounding error after one elimination.
@@ -38,6 +39,21 @@ def cross(a: Array, b: Array) -> Array:
     if len(a) * len(b) <= _FUSED_PRODUCTS:
         return (a[:, None] * b).sum(-1)
     return a @ b.T
+
+
+def gram_in_blocks(rows: Array, weights: Array) -> Array:
+    """`cross(rows * weights, rows)` for very many columns, a cache-sized block at a time."""
+    width = max(_BLOCK_CELLS // len(rows), 1024)
+    count = len(weights) // width
+
+    def add_block(index: Array, total: Array) -> Array:
+        block = jax.lax.dynamic_slice_in_dim(rows, index * width, width, axis=1)
+        scale = jax.lax.dynamic_slice_in_dim(weights, index * width, width)
+        return total + cross(block * scale, block)
+
+    rest = rows[:, count * width :]
+    total = cross(rest * weights[count * width :], rest)
+    return jax.lax.fori_loop(0, count, add_block, total) if count else total
 
 
 def eliminate(matrix: Array, floor: float = 0.0) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from eljax.solvers.local_model import length
 
 _MOST_TRIES, _MOST_AT_CORNERS = 768, 64
 # The angle in radians that a step aims to turn by. One that turns by twice that is refused.
-_TURN = 0.15
+_TURN = 0.08
 # A step this short that still turns too much is at a corner.
 _CORNER = 1e-3
 _ESCAPED = 1e6
