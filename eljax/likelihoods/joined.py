@@ -130,7 +130,7 @@ class Joined(SmoothLikelihood):
         ends = np.cumsum(self._counts)
         groups = []
         for group, start, end in zip(self.groups, ends - self._counts, ends, strict=True):
-            own = [None] if rows is None else rows[start:end]
+            own: Any = [None] if rows is None else rows[start:end]
             most = max(own) if all(isinstance(count, int) for count in own) else None
             groups.append(jax.vmap(functools.partial(_world, most))(group))
         return self._with(groups)

@@ -21,7 +21,7 @@ from eljax.solvers.settings import Settings
 
 
 class SmoothLikelihood(Likelihood):
-    """A subclass supplies the three methods of `Surface`, whose values include `minimum`."""
+    """A subclass supplies `origin` and the methods of `Surface`, whose values include `minimum`."""
 
     settings: Settings
 
@@ -31,6 +31,7 @@ class SmoothLikelihood(Likelihood):
         return False
 
     def origin(self) -> tuple[Any, Any]:
+        """`inner` and `drift` at the estimate, along the columns of the fit's frame."""
         raise NotImplementedError
 
     def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:

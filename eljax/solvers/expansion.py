@@ -28,9 +28,6 @@ class Expansion(NamedTuple):
 class Surface(Protocol):
     """A statistic as a smooth function of the parameters."""
 
-    def origin(self) -> tuple[Any, Any]:
-        """`inner` and `drift` at the estimate, along the columns of the fit's frame."""
-
     def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
         """The expansion at `theta`, along the columns of `frame`.
 

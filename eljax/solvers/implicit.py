@@ -53,6 +53,7 @@ def _implicit(residual: Any, solve: Any, root: Any, inputs: Any, valid: Array) -
 def _implicit_jvp(residual: Any, solve: Any, primals: Any, tangents: Any) -> Any:
     _, inputs, valid = primals
     root = _implicit(residual, solve, *primals)
+    structure: Any
     leaves, structure = jax.tree.flatten(inputs)
     changes = structure.flatten_up_to(tangents[1])
     # A zero tangent times an infinite derivative, as of a root at 0, would be NaN.

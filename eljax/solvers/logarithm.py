@@ -22,7 +22,7 @@ def log1p(z: Array) -> Array:
     mantissa = jax.lax.bitcast_convert_type(bits - (exponent << _MANTISSA_BITS), jnp.float64)
     excess = jnp.where(exponent == 0, z, mantissa - 1)
     # log(1 + x) = 2 artanh(x / (2 + x)), and here that argument is below 0.172.
-    ratio, series = excess / (2 + excess), 1 / 21
+    ratio, series = excess / (2 + excess), jnp.full_like(z, 1 / 21)
     for power in range(19, 0, -2):
         series = series * ratio**2 + 1 / power
     value = 2 * ratio * series + exponent.astype(jnp.int32) * math.log(2)
