@@ -97,6 +97,13 @@ def test_a_minimum_on_a_kink():
         assert_allclose(fit.test({1: slope, 2: 1.0}).statistic, expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("shift", [30.0, -1e4])
+def test_a_start_at_which_every_residual_is_clipped(shift):
+    near = el.fit(huber, {"y": Y, "x": X}, np.zeros(3))
+    far = el.fit(huber, {"y": Y + shift, "x": X}, np.zeros(3))
+    assert_allclose(far.estimate - [shift, 0, 0], near.estimate, rtol=1e-8)
+
+
 def test_derivatives_of_a_batch_of_statistics_and_ends():
     def answers(y, value):
         fit = el.lm(y, X)

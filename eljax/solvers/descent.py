@@ -184,7 +184,7 @@ def _stationary(offset: Array, inputs: tuple[Profile, Array, Place]) -> Array:
 def for_optimizer(surface: Any, quantity: Any, plan: Search) -> tuple[Any, Any, Search]:
     """The problem to walk on: the profile where there is an optimizer, or else the one given."""
     start, units, _, settings = plan
-    if settings.optimizer is None or len(start.level) >= len(start.gradient):
+    if settings.optimizer is None or not start.has_free_directions:
         return surface, quantity, plan
     axes = start.axes
     place = Place(jnp.zeros_like(start.gradient), start.inner)

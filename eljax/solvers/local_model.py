@@ -66,8 +66,12 @@ class LocalModel(NamedTuple):
         return dot(self.gradient, self.normal)
 
     @property
+    def has_free_directions(self) -> bool:
+        return len(self.level) < len(self.gradient)
+
+    @property
     def usable(self) -> Array:
-        return jnp.isfinite(self.value + length(self.centring) + self.cheapest.sum())
+        return jnp.isfinite(self.value + dot(self.gradient, self.centring) + self.cheapest.sum())
 
     @property
     def axes(self) -> Array:
@@ -127,7 +131,18 @@ def model_from(quantity: Any, theta: Array, last: LocalModel, expansion: Expansi
         priced = jax.hessian(lambda u: dot(prices, quantity(theta + dot(frame, u))))
         hessian = hessian - priced(jnp.zeros_like(gradient))
 
-    bound = dot(shortest, slopes)
+    zero = jnp.zeros_like(gradient)
+    model = LocalModel(
+        *(theta, frame, rescale.T, expansion.value, gradient, hessian, expansion.error),
+        *(expansion.inner, expansion.drift, level, slopes, shortest, shortest),
+        *(normal, fit_frame, zero, zero, independent, noise),
+    )
+    return _with_free_steps(model) if model.has_free_directions else model
+
+
+def _with_free_steps(model: LocalModel) -> LocalModel:
+    gradient, hessian, shortest = model.gradient, model.hessian, model.shortest
+    identity, bound = jnp.eye(len(gradient)), dot(shortest, model.slopes)
     free = identity - bound
     reduced = dot(dot(free, hessian), free) + 2 * bound
     factor, pivots = eliminate(reduced, floor=_CONVEX)
@@ -139,12 +154,8 @@ def model_from(quantity: Any, theta: Array, last: LocalModel, expansion: Expansi
     first = falling & (jnp.cumsum(falling) == 1)
     escape = dot(free, jnp.where(first[:, None], factor, 0.0).sum(0))
     escape *= jnp.where(dot(escape, gradient) > 0, -1, 1) / jnp.maximum(length(escape), 1e-300)
-    return LocalModel(
-        *(theta, frame, rescale.T, expansion.value, gradient, hessian, expansion.error),
-        *(expansion.inner, expansion.drift, level, slopes, shortest),
-        shortest - dot(inverse, dot(hessian, shortest)),
-        *(normal, fit_frame, -dot(inverse, gradient), escape, independent, noise),
-    )
+    cheapest = shortest - dot(inverse, dot(hessian, shortest))
+    return model._replace(cheapest=cheapest, centring=-dot(inverse, gradient), escape=escape)
 
 
 def length(step: Array) -> Array:

@@ -19,10 +19,11 @@ class _Progress(NamedTuple):
 
 
 def iterate(
-    update: Callable[[State], State], state: State, error: Callable[[State], Array], tol: float
+    unfinished: Callable[[State], Array], update: Callable[[State], State], state: State
 ) -> State:
-    """Apply `update` until `error` is at most `tol`. `error` must see to it that this happens."""
-    return _solver_class()(update, error, tol).run(state).params  # type: ignore[no-any-return]
+    """Apply `update` while `unfinished`, which is where the Newton decrement is checked."""
+    solver = _solver_class()(update, lambda state: 1.0 * unfinished(state), tol=0.5)
+    return solver.run(state).params  # type: ignore[no-any-return]
 
 
 @functools.cache

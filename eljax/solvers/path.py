@@ -7,6 +7,7 @@ keeps is inside the hull, so it needs no feasible start on the hypothesis.
 import enum
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array, select
@@ -21,6 +22,7 @@ _FIRST_RADIUS = 8.0
 _NEAR_TRACK = 2.0
 # A minimum on a kink is found when steps of this length fail to gain.
 _KINK_RADIUS = 1e-7
+_GOAL_SHARE = 1e-6
 # An end that lies beyond this many standard errors is taken to be infinite.
 FAR = 1e7
 # Near the hull the statistic is a logarithmic barrier. If it is convex, a target is behind that
@@ -141,7 +143,9 @@ def walk(
         return _give_up(state._replace(ending=ending), spent & (ending == Ending.WALKING))
 
     state = propose(set_out(start, s))
-    end = iterate(advance, state, lambda state: 1.0 * (state.ending == Ending.WALKING), 0.5)
+    # With nothing to profile out, the walk only finds a root, and is spared importing jaxopt.
+    loop = iterate if start.has_free_directions else jax.lax.while_loop
+    end = loop(lambda state: state.ending == Ending.WALKING, advance, state)
     zero = jnp.zeros_like(start.gradient)
     standing = end._replace(centring=zero, forward=zero, s_step=jnp.zeros(()))
     return select(end.ending == Ending.ARRIVED, end, standing)
@@ -207,10 +211,8 @@ def _propose(state: Walk, track: Track, unit: Array, plan: Search) -> Walk:
     forward = _within(restoring, state.stride) + s_step * along
 
     def small(step: Array) -> Array:
-        return (
-            here.size(step) + here.error
-            < 2 * plan.settings.tol + jnp.minimum(here.noise, _WALL_NOISE) ** 2
-        )
+        rounding = jnp.minimum(here.noise, _WALL_NOISE) ** 2
+        return here.size(step) + here.error < 2 * plan.settings.tol + rounding
 
     settled = small(here.centring + here.escape) | (near & (state.radius < _KINK_RADIUS))
     arrived = settled & small(restoring) & small(wanted * along)
@@ -221,6 +223,9 @@ def _propose(state: Walk, track: Track, unit: Array, plan: Search) -> Walk:
         blocked |= near & (stiffness > _BARRIER * unit) & (rise > _BARRIER * 2 * plan.units)
         unbounded = jnp.bool_(False)
     else:
+        # Where the statistic levels off, every step is small without the goal being near.
+        short = track.goal - here.value - here.change(centring + forward)
+        arrived &= (short < _GOAL_SHARE * track.goal + plan.settings.tol) | (wanted <= 0)
         unbounded = (here.value < track.goal) & ((state.s * unit > FAR) | jnp.isinf(track.goal))
     hopeless = jnp.isnan(length(centring + forward))
     ending = jnp.select(

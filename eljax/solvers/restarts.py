@@ -30,7 +30,7 @@ def is_doubtful(statistic: Array, plan: Search) -> Array:
 
 def restarts(quantity: Any, plan: Search, has_goal: bool) -> bool:
     """Whether more than one walk may be needed."""
-    if len(plan.start.level) >= len(plan.start.gradient):
+    if not plan.start.has_free_directions:
         return False
     # A detour across a pole would leave the stretch that an interval is asked for.
     return not has_goal if quantity.curved else not plan.convex

@@ -24,6 +24,7 @@ MomentFunction = Callable[[Array, Any], tuple[Array, Array]]
 _UNCENTRED_SHARE = 1e-7
 # A step is kept if the equations miss their linear prediction by less than this share of it.
 _AGREEMENT = 0.75
+_LONGEST_HUNT = 80
 _ROUNDING = 4 * 2.0**-52
 
 
@@ -63,12 +64,37 @@ def linearise(
     return Linearisation(total, whitener, factor.T, projector, identified.all(), independent.all())
 
 
+class _Hunt(NamedTuple):
+    """A search along one line for a point where the equations have a slope.
+
+    Bounded equations, such as Huber's, are flat far from the root. The hunt zigzags outwards
+    until their sum changes sign, and then bisects.
+    """
+
+    stride: Array  # zero when there is no hunt
+    bracketed: Array
+
+    @classmethod
+    def starting(cls, local: Linearisation) -> "_Hunt":
+        direction = dot(dot(local.whitener, local.total), local.whitener)
+        flat = (local.frame == 0).all() & (direction != 0).any()
+        return cls(jnp.where(flat, direction / jnp.abs(direction).max(), 0.0), jnp.bool_(False))
+
+    def after(self, before: Linearisation, after: Linearisation) -> "_Hunt":
+        crossed = dot(self.stride, before.total) * dot(self.stride, after.total) < 0
+        factor = jnp.where(crossed, -0.5, jnp.where(self.bracketed, 0.5, -2.0))
+        return _Hunt(
+            jnp.where(after.identified, 0.0, factor * self.stride), self.bracketed | crossed
+        )
+
+
 class _Search(NamedTuple):
     theta: Array
     local: Linearisation
     distance: Array  # to the root of the linearised equations, along the frame
     share: Array  # of the Newton step, to try next
-    count: Array
+    hunt: _Hunt
+    taken: Array
     status: Array
 
 
@@ -82,36 +108,44 @@ def search_root(
         return -dot(state.local.frame, state.distance)
 
     def advance(state: _Search) -> _Search:
-        theta = state.theta + state.share * newton_step(state)
+        hunting = (state.hunt.stride != 0).any()
+        theta = state.theta + jnp.where(
+            hunting, state.hunt.stride, state.share * newton_step(state)
+        )
         local = linearise(moments, theta, operands, 1 - _UNCENTRED_SHARE)
         distance = dot(local.projector, local.total)
-        trial = _Search(theta, local, distance, state.share, state.count, state.status)
+        trial = state._replace(theta=theta, local=local, distance=distance)
 
         before, after = dot(state.distance, state.distance), dot(distance, distance)
         miss = dot(state.local.projector, local.total) - (1 - state.share) * state.distance
         agrees = dot(miss, miss) <= (_AGREEMENT * state.share) ** 2 * before + settings.tol
-        first = state.count == 0
-        kept = first | (agrees & jnp.isfinite(after))
+        first = state.taken == 0
+        kept = first | ((agrees | hunting) & jnp.isfinite(after))
+        hunt = state.hunt
+        if size == count:
+            hunt = select(first, _Hunt.starting(local), hunt.after(state.local, local))
+            hunt = select(kept & (state.taken < _LONGEST_HUNT), hunt, no_hunt)
         # The frame must be that of the root, so a small step is followed by one more look.
         arrived = (after < settings.tol**2) | (~first & (jnp.maximum(before, after) < settings.tol))
         arrived |= (jnp.abs(newton_step(trial)) <= _ROUNDING * jnp.abs(theta)).all()
         status = first_status(
             (first & ~jnp.isfinite(after), Status.INVALID_INPUT),
-            (kept & arrived, Status.CONVERGED),
+            (kept & arrived & (hunt.stride == 0).all(), Status.CONVERGED),
             otherwise=Status.NOT_CONVERGED,
         )
         share = jnp.where(kept, jnp.minimum(2 * state.share, 1.0), state.share / 4)
         state = select(kept, trial, state)
-        return state._replace(share=share, count=state.count + 1, status=status)
+        return state._replace(share=share, hunt=hunt, taken=state.taken + 1, status=status)
 
     def unfinished(state: _Search) -> Array:
-        return (state.status == Status.NOT_CONVERGED) & (state.count <= settings.max_steps)
+        return (state.status == Status.NOT_CONVERGED) & (state.taken <= settings.max_steps)
 
     size, count = len(start), len(jax.eval_shape(moments, start, operands)[0])
     shapes = (count,), (count, count), (size, size), (size, count)
     blank = Linearisation(*map(jnp.zeros, shapes), jnp.bool_(True), jnp.bool_(True))  # type: ignore
     unsolved = jnp.int32(Status.NOT_CONVERGED)
-    state = _Search(start, blank, jnp.zeros(size), jnp.ones(()), jnp.int32(0), unsolved)
+    no_hunt = _Hunt(jnp.zeros(size), jnp.bool_(False))
+    state = _Search(start, blank, jnp.zeros(size), jnp.ones(()), no_hunt, jnp.int32(0), unsolved)
     state = jax.lax.while_loop(unfinished, advance, state)
     status = jnp.where(state.status == Status.CONVERGED, state.local.status, state.status)
     return state.theta + newton_step(state), state.local, status
