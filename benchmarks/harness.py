@@ -127,14 +127,18 @@ class Bench:
         return "yes"
 
 
-def measure(run: Callable[[], Any], clock: Callable[[], float] = time.perf_counter) -> Timing:
-    """Time `run`, cold and then warm."""
-    seconds: list[float] = []
-    while len(seconds) < 2 or (sum(seconds[1:]) < _SECONDS and len(seconds) <= _MOST_REPEATS):
+def measure(
+    run: Callable[[], Any],
+    clock: Callable[[], float] = time.perf_counter,
+    seconds: float = _SECONDS,
+) -> Timing:
+    """Time `run`, cold and then warm, for about `seconds`."""
+    times: list[float] = []
+    while len(times) < 2 or (sum(times[1:]) < seconds and len(times) <= _MOST_REPEATS):
         began = clock()
         value = jax.block_until_ready(run())
-        seconds.append(clock() - began)
-    return Timing(seconds[0], statistics.median(seconds[1:]), value)
+        times.append(clock() - began)
+    return Timing(times[0], statistics.median(times[1:]), value)
 
 
 _R_SCRIPT = """
