@@ -103,11 +103,19 @@ def test_traced_replicates_get_their_own_status():
 
 def test_pandas_rows_are_matched_by_label():
     first = pd.Series([1, 2, 3], index=[7, 8, 9])
-    longer = pd.Series([30, 0, 10, 20], index=[9, 1, 7, 8])
-    for other in (longer, pd.Series([10, 20, 30])):
+    shuffled = pd.Series([30, 10, 20], index=[9, 7, 8])
+    for other in (shuffled, pd.Series([10, 20, 30])):
         assert aligned({"a": first, "b": other})["b"].tolist() == [10, 20, 30]
     with pytest.raises(ValueError, match="indices of `a` and `b`"):
         aligned({"a": first, "b": pd.Series([1, 2, 3], index=[4, 5, 6])})
+
+
+def test_matching_neither_repeats_nor_drops_rows():
+    stacked = pd.concat([pd.Series([1.0, 2.0]), pd.Series([3.0, 4.0])])
+    fresh = pd.Series([10.0, 20.0, 30.0, 40.0])
+    assert aligned({"a": stacked, "b": fresh})["b"].tolist() == [10, 20, 30, 40]
+    with pytest.raises(ValueError, match="differ in length"):
+        prepare({"a": fresh[:3], "b": fresh})
 
 
 def test_samples_by_label():
@@ -159,6 +167,23 @@ def test_a_callers_series_is_aligned_and_loses_the_same_rows():
     extra = pd.Series(np.arange(9.0))[::-1]
     _, x = matrix("y ~ extra + site", pd.DataFrame(TABLE), {"extra": extra}, nan_policy="omit")
     assert_array_equal(x[:, 1], np.arange(8))
+
+
+def test_a_callers_frame_is_aligned_and_loses_the_same_rows():
+    data = pd.DataFrame({"y": [1, np.nan, 4, 3, 9], "a": [1.0, 2, 3, 4, 5]}, [3, 0, 4, 1, 2])
+    scope = {"other": data.sort_index()}
+    _, x = matrix("y ~ I(other.a * a)", data, scope, nan_policy="omit")
+    assert_array_equal(x[:, 1], [1, 9, 16, 25])
+
+
+def test_transforms_count_a_row_as_often_as_its_weight():
+    data = {"y": [1, 2, 4, 3], "a": [1.0, 2, 5, 7]}
+    _, x = matrix("y ~ center(a)", data, freq_weights=[2, 1, 0, 2])
+    np.testing.assert_allclose(x[:, 1], np.array([1, 2, 7]) - 18 / 5)
+    many = np.array([2, 1, 0, 2]) * 10**9
+    assert_array_equal(matrix("y ~ I(a**2)", data, freq_weights=many)[1][:, 1], [1, 4, 49])
+    with pytest.raises(ValueError, match=r"center.*`freq_weights`"):
+        matrix("y ~ center(a)", data, freq_weights=many)
 
 
 def test_a_categorical_response_of_numbers_is_numbers():

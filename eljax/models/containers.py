@@ -139,11 +139,12 @@ def aligned(named: Mapping[str, Any]) -> dict[str, Any]:
     names = [name for name, values in named.items() if isinstance(values, kinds)]
     for name in names[1:]:
         wanted, held = named[names[0]].index, named[name].index
-        if held.equals(wanted):
+        # Matching must drop no row and repeat none. Unequal lengths are refused later, by name.
+        if len(held) != len(wanted) or held.equals(wanted):
             continue
-        if held.is_unique and wanted.isin(held).all():
+        if wanted.is_unique and wanted.isin(held).all():
             result[name] = named[name].loc[wanted]
-        elif len(held) == len(wanted) and not (_counts_rows(held) or _counts_rows(wanted)):
+        elif not (_counts_rows(held) or _counts_rows(wanted)):
             raise ValueError(
                 f"The indices of `{names[0]}` and `{name}` differ, so their rows cannot be "
                 "matched. Give them one index, or use `.to_numpy()` to match them by position."

@@ -2,13 +2,14 @@
 
 import warnings
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from eljax.models.containers import (
+    aligned,
     as_labels,
     as_numbers,
     columns_of,
@@ -20,6 +21,9 @@ from eljax.models.data import as_column, prepare
 from eljax.models.formula_syntax import variables
 from eljax.models.options import Options
 from eljax.models.sample import align
+
+# Rows are written out as often as their weights say, for transforms to see, up to about this many.
+_MOST_REPEATS = 10**6
 
 
 class Matrix(NamedTuple):
@@ -53,10 +57,39 @@ def materialise(
     arrays = {name: _as_array(values, name) for name, values in given.items()}
     kept, length = _rows_to_keep(arrays, offset, options)
 
-    tidy = {name: _tidy(x[kept], given[name], name, roles[name]) for name, x in arrays.items()}
-    frame = pandas.DataFrame({name: x for name, x in tidy.items() if x.ndim == 1}, range(len(kept)))
-    matrices = _evaluate(sides, frame, ChainMap(tidy, scope), options.nan_policy)  # type: ignore
-    return {key: _spread(matrices[key], kept, length) for key in sides}, offset, options
+    others = {name: scope.get(name) for name in roles if name not in used}
+    tables = {
+        k: x for k, x in others.items() if isinstance(x, pandas.DataFrame) and len(x) == length
+    }
+    tables = aligned({**given, **tables}) if tables else {}
+
+    def of_rows(rows: np.ndarray) -> dict[str, Matrix]:
+        tidy = {name: _tidy(x[rows], given[name], name, roles[name]) for name, x in arrays.items()}
+        frame = pandas.DataFrame({k: x for k, x in tidy.items() if x.ndim == 1}, range(len(rows)))
+        tidy |= {k: x.iloc[rows].reset_index(drop=True) for k, x in tables.items() if k in others}
+        matrices = _evaluate(sides, frame, ChainMap(tidy, scope), options.nan_policy)  # type: ignore
+        return {key: _spread(matrices[key], rows, length) for key in sides}
+
+    if options.freq_weights is None or not any("operand" in role for role in roles.values()):
+        return of_rows(kept), offset, options
+    counts = as_column(options.freq_weights, "freq_weights")[kept]
+    return _with_repeats(of_rows, kept, counts), offset, options
+
+
+def _with_repeats(
+    of_rows: Callable[[np.ndarray], dict[str, Matrix]], kept: np.ndarray, counts: np.ndarray
+) -> dict[str, Matrix]:
+    """The matrices of the rows written out in full, on which a centre or a knot depends."""
+    share = min(1.0, (_MOST_REPEATS + 4 * len(kept)) / counts.sum())
+    matrices = of_rows(np.repeat(kept, np.ceil(share * counts).astype(int)))
+    for key, once in of_rows(kept).items() if share < 1 else ():
+        same = np.isclose(once.values, matrices[key].values, 1e-12, 0, equal_nan=True).all(axis=0)
+        if not same.all():
+            raise ValueError(
+                f"`{once.names[same.argmin()]}` depends on all the rows, and `freq_weights` stands "
+                "for too many to write out. Make that column before the fit, with the weights."
+            )
+    return matrices
 
 
 def _callers_columns(

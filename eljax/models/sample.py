@@ -9,7 +9,7 @@ import numpy as np
 
 from eljax.base.errors import CAUSES
 from eljax.base.pytree import Array, is_traced
-from eljax.base.status import is_ok
+from eljax.base.status import Status, is_ok
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.layout import Layout
 from eljax.likelihoods.equations import Equations
@@ -23,6 +23,11 @@ _DIVERGENCE_NOTES = {
     "et": "The divergence is exponential tilting.",
     "euclidean": "The divergence is Euclidean.",
 }
+_SINGULAR_CLUSTERS = (
+    ". With `cluster=`, each parameter must rest on at least two clusters: a predictor that marks "
+    "one cluster, as its fixed effect does, has no variance to estimate. Drop it, or subtract "
+    "each cluster's means from the data"
+)
 
 
 @dataclasses.dataclass(slots=True)
@@ -105,6 +110,7 @@ class Sample:
             if not is_traced((evidence, self.data.weights)):
                 diagnose()
             causes = {status: cause + hint() for status, cause in CAUSES.items()}
+            causes[Status.SINGULAR] += _SINGULAR_CLUSTERS * (self.clusters is not None)
         return make_fit(likelihood, layout, rows=self.data.rows, notes=self.notes, causes=causes)
 
     @property
