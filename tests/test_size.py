@@ -1,0 +1,16 @@
+"""A few rows of the table of sizes. `python -m validation.size` makes all of it."""
+
+import pytest
+
+from validation.size import CALIBRATIONS, sizes
+
+
+@pytest.mark.parametrize(
+    ("model", "calibrations"),
+    [("mean", CALIBRATIONS), ("quantile", ("f",)), ("censored.restricted_mean", ("chi2",))],
+)
+def test_true_hypotheses_are_rejected_at_the_nominal_rate(model, calibrations):
+    for row in sizes(model, 400, 3000, calibrations):
+        for calibration, rate in row.items():
+            # The chi-square where Wilks' theorem fails shows that a wrong limit would be seen.
+            assert rate.is_nominal == rate.applies, (calibration, rate)

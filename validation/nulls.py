@@ -1,0 +1,202 @@
+"""For each model, a population and a hypothesis that is true of it.
+
+The populations are skewed and heteroscedastic, and most hypotheses leave a nuisance parameter,
+so that a wrong covariance or a wrong number of degrees of freedom changes the size.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.random import exponential, normal, split, uniform
+from scipy.special import ndtri
+
+import eljax as el
+from eljax.studies import censoring
+
+BASIC = ("profile", "wald")
+PLUGIN = (*BASIC, "plugin")
+CENSORED = (*BASIC, "synthetic", "weighted")
+
+
+class Null(NamedTuple):
+    """`fit(key, n)` draws a sample and fits it. `hypothesis` may name a test of the fit's own."""
+
+    fit: Callable[[jax.Array, int], el.Fit]
+    hypothesis: Any
+    methods: tuple[Any, ...] = BASIC
+    bartlett: bool = False
+
+
+def _skewed(key, shape):
+    """Gamma(2), shifted and scaled to mean 0 and variance 1."""
+    return (exponential(key, (2, *shape)).sum(0) - 2) / np.sqrt(2)
+
+
+def _pair(key, n):
+    """Means 0, variances 1 and correlation 0.6."""
+    x, noise = _skewed(key, (2, n))
+    return x, 0.6 * x + 0.8 * noise
+
+
+def _design(key, n):
+    first, second = uniform(key, (2, n), minval=-0.5, maxval=1.5)
+    return jnp.stack([jnp.ones(n), first, (first + second) / 2], axis=1)
+
+
+BETA = np.array([0.2, 0.5, -0.4])
+SLOPES = {1: BETA[1], 2: BETA[2]}
+
+
+def mean(key, n, **options):
+    return el.mean(jnp.stack(_pair(key, n), axis=1), **options)
+
+
+def weighted_mean(key, n):
+    """Dice, tallied."""
+    tallies = jnp.bincount(jax.random.randint(key, (n,), 0, 6), length=6)
+    return el.mean(np.arange(1.0, 7.0), freq_weights=tallies)
+
+
+def means(key, n):
+    first, second, third = _skewed(key, (3, n))
+    return el.means({"a": first, "b": 2 * second[: n // 2], "c": 3 * third})
+
+
+def two_variances(key, n):
+    first, second = uniform(key, (2, n))
+    return el.join({"a": el.variance(first**2), "b": el.variance(1 - second**2)})
+
+
+def lm(key, n, **options):
+    keys = split(key)
+    X = _design(keys[0], n)
+    return el.lm(X @ BETA + (1 + X[:, 1]) * _skewed(keys[1], (n,)), X, **options)
+
+
+def clustered_lm(key, n):
+    """Pairs of rows share most of their predictors and errors."""
+    keys, pair = split(key, 3), np.arange(n) // 2
+    X = _design(keys[0], n // 2)[pair]
+    error = normal(keys[1], (n // 2,))[pair] + 0.5 * _skewed(keys[2], (n,))
+    return el.lm(X @ BETA + error, X, cluster=pair)
+
+
+def glm(key, n, family, link=None):
+    keys = split(key)
+    X = _design(keys[0], n)
+    eta, noise = X @ BETA, _skewed(keys[1], (n,))
+    responses = {
+        "gaussian": jnp.exp(eta) + noise / 2,
+        "binomial": jax.random.logistic(keys[1], (n,)) < eta,
+        "poisson": jnp.floor(jnp.exp(eta) * (1 + noise / np.sqrt(2)) + uniform(key, (n,))),
+        "gamma": jnp.exp(eta) * (1 + noise / np.sqrt(2)),
+    }
+    return el.glm(responses[family], X, family, link)
+
+
+def iv(key, n, instruments):
+    keys = split(key)
+    Z = _design(keys[0], n)[:, : 1 + instruments]
+    shared, own = _skewed(keys[1], (2, n))
+    X = jnp.stack([Z[:, 0], 2 * Z[:, 1:].sum(1) + shared], axis=1)
+    return el.iv(X @ BETA[:2] + (shared + own) * (1 + Z[:, 1] / 2), X, Z)
+
+
+def growth(key, n):
+    """Nonlinear least squares."""
+
+    def g(p, row):
+        curve = jnp.exp(p["rate"] * row[0])
+        return (row[1] - p["scale"] * curve) * curve * jnp.array([1.0, row[0]])
+
+    keys = split(key)
+    x = uniform(keys[0], (n,))
+    y = 2 * jnp.exp(0.5 * x) + (0.5 + x) * _skewed(keys[1], (n,))
+    return el.fit(g, jnp.stack([x, y], axis=1), {"scale": 1.0, "rate": 0.0})
+
+
+def censored(key, n, model, *args):
+    return model(*censoring.draw(key, n), *args)
+
+
+def censored_moments(time, event):
+    """The mean and variance of min(Y, 1)."""
+
+    def g(p, t):
+        error = jnp.minimum(t, 1.0) - p["mean"]
+        return error, error**2 - p["variance"]
+
+    return el.censored.fit(g, time, event, {"mean": 0.5, "variance": 0.1})
+
+
+def drm(key, n, shift=0.5, scale=1.2):
+    """Three normal samples, of n in all."""
+    first, second, third = normal(key, (3, n // 3))
+    return el.drm([first, shift + second, scale * third], "quadratic")
+
+
+def drm_quantiles(key, n, quantiles):
+    return drm(key, n).quantiles(quantiles)
+
+
+def _each(fit, hypothesis, methods=BASIC, **options):
+    return Null(partial(fit, **options), hypothesis, methods)
+
+
+def _censored(model, argument, hypothesis, methods=CENSORED):
+    return Null(lambda key, n: censored(key, n, model, *argument), hypothesis, methods)
+
+
+NULLS = {
+    "mean": Null(mean, [0.0, 0.0], bartlett=True),
+    "mean, one of two": Null(mean, {0: 0.0}, ("profile", "plugin"), bartlett=True),
+    "mean, et": _each(mean, [0.0, 0.0], ("profile",), divergence="et"),
+    "mean, euclidean": _each(mean, [0.0, 0.0], ("profile",), divergence="euclidean"),
+    "mean, adjusted": _each(mean, [0.0, 0.0], ("profile",), adjusted=True),
+    "mean, freq_weights": Null(weighted_mean, [3.5], bartlett=True),
+    "variance": Null(lambda key, n: el.variance(uniform(key, (n,)) ** 2), {1: 4 / 45}, PLUGIN),
+    "correlation": Null(lambda key, n: el.correlation(*_pair(key, n)), {0: 0.6}, PLUGIN),
+    "means": Null(means, "a = b = c"),
+    "join": Null(two_variances, "a.variance = b.variance"),
+    "lm": Null(lm, SLOPES, PLUGIN),
+    "lm, cluster": Null(clustered_lm, SLOPES, PLUGIN),
+    "glm, gaussian": _each(glm, SLOPES, PLUGIN, family="gaussian", link="log"),
+    "glm, binomial": _each(glm, SLOPES, PLUGIN, family="binomial"),
+    "glm, poisson": _each(glm, SLOPES, PLUGIN, family="poisson"),
+    "glm, gamma": _each(glm, SLOPES, PLUGIN, family="gamma"),
+    "iv": _each(iv, {1: BETA[1]}, PLUGIN, instruments=1),
+    "iv, over-identified": _each(iv, {1: BETA[1]}, instruments=2),
+    "iv, overidentification()": _each(iv, "overidentification", ("profile",), instruments=2),
+    "fit": Null(growth, {"rate": 0.5}, (*BASIC, el.Plugin([1]))),
+    "quantile": Null(
+        lambda key, n: el.quantile(normal(key, (n,)), [0.3, 0.8]), list(ndtri([0.3, 0.8]))
+    ),
+    "censored.mean": _censored(
+        el.censored.mean,
+        [lambda t: jnp.array([jnp.exp(-t), t > 0.5])],
+        [0.5, np.exp(-0.5)],
+    ),
+    "censored.restricted_mean": _censored(el.censored.restricted_mean, [2.0], [-np.expm1(-2.0)]),
+    "censored.survival": _censored(el.censored.survival, [[0.5, 1.5]], np.exp([-0.5, -1.5])),
+    "censored.quantile": _censored(el.censored.quantile, [0.5], [np.log(2)], BASIC),
+    "censored.fit": _censored(censored_moments, [], {"mean": -np.expm1(-1.0)}, BASIC),
+    "drm, slopes": Null(drm, {1: 0.5, 2: 0.0}),
+    "drm, with an intercept": Null(drm, {0: -0.125, 1: 0.5}),
+    "drm, test_equal()": _each(drm, "test_equal", shift=0.0, scale=1.0),
+    "drm, quantiles": _each(
+        drm_quantiles,
+        [ndtri(0.3), 0.5],
+        (*BASIC, "nonparametric"),
+        quantiles=[(0, 0.3), (1, 0.5)],
+    ),
+    "drm, equal medians": _each(
+        drm_quantiles,
+        lambda xi: xi[1] - xi[0],
+        (*BASIC, "nonparametric"),
+        quantiles=[(0, 0.5), (2, 0.5)],
+    ),
+}
