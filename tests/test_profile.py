@@ -73,6 +73,15 @@ def test_a_ratio_whose_denominator_may_be_zero():
     assert_allclose(by_fieller(interval.low[0]), stats.chi2.ppf(0.95, 1))
 
 
+def test_steep_functions_have_the_ends_that_the_parameter_has():
+    fit = el.mean(PAIR - [PAIR[:, 0].mean() - 0.1, 0])
+    plain = fit.confint(0)
+    steep, log = (fit.confint(f) for f in (lambda m: jnp.exp(60 * m[0]), lambda m: jnp.log(m[0])))
+    assert_allclose(np.log(steep.high) / 60, plain.high, rtol=1e-6)
+    assert plain.low < 0 and log.low == -np.inf
+    assert_allclose(np.exp(log.high), plain.high, rtol=1e-6)
+
+
 def test_regions_that_are_not_star_shaped_or_not_bounded():
     fit, centre = el.mean(PAIR), PAIR[:, 0].mean()
     area = fit.region().area

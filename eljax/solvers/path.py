@@ -23,8 +23,9 @@ _NEAR_TRACK = 2.0
 # A minimum on a kink is found when steps of this length fail to gain.
 _KINK_RADIUS = 1e-7
 _GOAL_SHARE = 1e-6
-# An end that lies beyond this many standard errors is taken to be infinite.
-FAR = 1e7
+# An end is infinite if, this many standard errors away, going as far again would gain less than
+# this share of what the statistic still lacks.
+_FAR, _LEVEL = 1e7, 1e-3
 # Near the hull the statistic is a logarithmic barrier. If it is convex, a target is behind that
 # barrier when the slope times the distance left exceeds 2n. The walk waits for this many times
 # as much, and for standard errors to have shrunk by the same factor.
@@ -226,7 +227,11 @@ def _propose(state: Walk, track: Track, unit: Array, plan: Search) -> Walk:
         # Where the statistic levels off, every step is small without the goal being near.
         short = track.goal - here.value - here.change(centring + forward)
         arrived &= (short < _GOAL_SHARE * track.goal + plan.settings.tol) | (wanted <= 0)
-        unbounded = (here.value < track.goal) & ((state.s * unit > FAR) | jnp.isinf(track.goal))
+        level = dot(here.gradient, along) * state.s < _LEVEL * (track.goal - here.value)
+        # A logarithm still runs away in the last strides before the edge of its domain.
+        running = (state.stride < _WALL_STRIDE) & (state.stride > _LEVEL * state.s * stiffness)
+        unbounded = ((state.s * unit > _FAR) & level) | running | jnp.isinf(track.goal)
+        unbounded &= here.value < track.goal
     hopeless = jnp.isnan(length(centring + forward))
     ending = jnp.select(
         [unbounded, arrived, blocked & (state.taken > 0), hopeless],
