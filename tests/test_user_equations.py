@@ -92,6 +92,34 @@ def test_codes_that_count_from_one_are_refused():
         el.fit(g, {"x": X, "group": np.arange(60) % 2 + 1}, np.zeros(2))
 
 
+def test_other_starts_follow_a_search_that_fails():
+    def saturation(p, row):
+        def curve(p):
+            return p[0] * row[0] / (p[1] + row[0])
+
+        return (row[1] - curve(p)) * jax.grad(curve)(p)
+
+    rng = np.random.default_rng(0)
+    dose = rng.uniform(0, 10, 80)
+    data = np.c_[dose, 200 * dose / (2 + dose) + 8 * rng.normal(size=80)]
+    near = el.fit(saturation, data, np.array([200.0, 2.0]))
+    for init in ([1.0, 1.0], [100.0, 10.0]):
+        assert_allclose(el.fit(saturation, data, np.array(init)).estimate, near.estimate)
+
+
+def test_a_local_minimum_does_not_pass_for_a_rejected_model():
+    data = np.random.default_rng(0).normal([2, 4], [6, 1], (100, 2))
+    for init in (1.0, 0.0, -1.0, -5.0):
+        fit = el.fit(lambda p, x: (x[0] - p, x[1] - p**2), data, init)
+        assert abs(fit.params - 2) < 0.1
+        assert fit.overidentification().statistic < 1
+
+
+def test_a_whole_column_read_in_place_of_a_row_is_explained():
+    with pytest.raises(ValueError, match=r"60 equations for one row.*whole column"):
+        el.fit(lambda p, x: Y - p * x, X, 0.0)
+
+
 def test_too_few_equations():
     with pytest.raises(ValueError, match="1 equations for 2 parameters"):
         el.fit(lambda p, x: x - p[0] - p[1], X, np.zeros(2))

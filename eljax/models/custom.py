@@ -1,5 +1,6 @@
 """Models from a user's own estimating equations."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.errors import require_x64
-from eljax.base.pytree import Array, namespace
+from eljax.base.pytree import Array, is_traced, namespace
 from eljax.inference.fit import Fit
 from eljax.inference.layout import Layout
 from eljax.likelihoods.moments import log_ratio_at
@@ -17,8 +18,9 @@ from eljax.models.data import common_length, pad
 from eljax.models.diagnosis import first_dependent, quoted
 from eljax.models.jumps import refuse_jumps, suspect_indicator
 from eljax.models.options import Options
+from eljax.models.restarts import best_of_starts
 from eljax.models.rows import labels_of, read_data
-from eljax.models.sample import Sample, align
+from eljax.models.sample import Sample, align, has_failed
 from eljax.models.user_equations import UserEquations
 
 
@@ -79,17 +81,23 @@ def fit(
         )
     given, options = align({column.name: column.values for column in columns}, options)
     arrays = {column.name: column.numbers(given[column.name]) for column in columns}
+    if equations.size >= common_length(arrays) > len(start) and freq_weights is None:
+        raise ValueError(
+            f"Too few observations: `g` returns {equations.size} equations for one row, and there "
+            "must be more rows than that. If it reads a whole column, from a global or from "
+            "`args`, put that column in `data` and read it from `row`."
+        )
     sample = Sample.of(arrays, options, equations.size, labels_of(columns))
     rows, weights = [column.typed(sample[column.name]) for column in columns], sample.data.weights
     equations.check_codes(rows)
-    likelihood = refuse_jumps(sample.likelihood(equations, rows, start), equations, rows, weights)
-    return sample.fit(
-        likelihood,
-        layout,
-        lambda: _diagnose(equations, start, rows, weights, layout.names),
-        (equations, start, rows),
-        lambda: suspect_indicator(equations),
-    )
+    fit_from = functools.partial(sample.likelihood, equations, rows)
+    likelihood = fit_from(start)
+    if not is_traced((likelihood.solution.status, equations, start, rows, weights)):
+        if has_failed(likelihood):
+            _diagnose(equations, start, rows, weights, layout.names)
+        likelihood = best_of_starts(fit_from, start, likelihood)
+    likelihood = refuse_jumps(likelihood, equations, rows, weights)
+    return sample.fit(likelihood, layout, lambda: None, (), lambda: suspect_indicator(equations))
 
 
 def log_ratio(
