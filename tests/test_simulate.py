@@ -202,6 +202,11 @@ def test_a_solver_is_differentiated_through_a_batch():
         ({"checkpoint": True}, TypeError, "`checkpoint`"),
         ({"sampler": np.ones(3)}, TypeError, "`sampler` must be a function"),
         ({"sampler": lambda key: np.random.default_rng().random(3)}, ValueError, "without its key"),
+        (
+            {"sampler": lambda key: jax.random.normal(key) + np.random.default_rng().random(3)},
+            ValueError,
+            "without its key",
+        ),
         ({"analysis": lambda x: None}, ValueError, "nothing to stack"),
         ({"analysis": lambda x: "done"}, TypeError, "What `analysis` returns"),
         ({"analysis": lambda x: np.log(x)}, TypeError, "traces `sampler` and `analysis`"),

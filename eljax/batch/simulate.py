@@ -113,31 +113,37 @@ def _trace_replicate(
             raise TypeError("NumPy cannot hold a key: return `jax.random.key_data(key)`.")
         return result
 
-    def traced() -> Program:
-        # Compiled code is shared only by eager calls, which are never differentiated.
-        return trace(run, key, args, differentiable=False)
-
     _check_arrays(args, "`args`", "Let the functions read it as a global or a closure variable.")
     try:
-        program = traced()
+        # Compiled code is shared only by eager calls, which are never differentiated.
+        program = trace(run, key, args, differentiable=False)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         error.add_note(
             "`simulate` traces `sampler` and `analysis`, as `jax.jit` would. Write them with "
             "`jax.random` and `jax.numpy`, with no Python `if` on a value and no shape that "
-            "depends on one. Sizes cannot be in `args`, and data cannot be a DataFrame."
+            "depends on one. Sizes cannot be in `args`, and data cannot be a DataFrame. To draw "
+            "rows of a NumPy array, index `jnp.asarray(x)`."
         )
         raise
-    if not _uses_key(program) and program.fingerprint() != traced().fingerprint():
+    if _draws_without_key(sampler, key, args):
         raise ValueError(
-            "`sampler` draws without its key, so it would run once and every replicate would be "
-            "the same. Use `jax.random`, such as `jax.random.normal(key, (n,))`, not NumPy."
+            "`sampler` draws without its key. It runs once, so those draws would be the same in "
+            "every replicate. Use `jax.random`, such as `jax.random.normal(key, (n,))`, not NumPy. "
+            "Draw a fixed design outside it."
         )
     return program
 
 
-def _uses_key(program: Program) -> bool:
-    key = program.inputs[0]
-    return any(atom is key for eqn in program.form.jaxpr.eqns for atom in eqn.invars)
+def _draws_without_key(sampler: Callable[..., Any], key: Array, args: tuple[Any, ...]) -> bool:
+    """Whether two traces of the sampler hold different numbers."""
+
+    def arrays(key: Array, args: tuple[Any, ...]) -> list[Array]:
+        leaves = jax.tree.leaves(sampler(key, *args))
+        plain = (x.to_numpy() if hasattr(x, "to_numpy") else x for x in leaves)
+        return [leaf for leaf in plain if _is_array(leaf)]
+
+    first, second = (trace(arrays, key, args, differentiable=False) for _ in range(2))
+    return first.fingerprint() != second.fingerprint()
 
 
 def _plain_column(leaf: Any) -> Any:
@@ -149,10 +155,14 @@ def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
 
 
+def _is_array(leaf: Any) -> bool:
+    numeric = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
+    return numeric or isinstance(leaf, jax.Array | int | float | complex)
+
+
 def _check_arrays(tree: Any, what: str, remedy: str) -> None:
     for leaf in jax.tree.leaves(tree):
-        numeric = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
-        if not (numeric or isinstance(leaf, jax.Array | int | float | complex)):
+        if not _is_array(leaf):
             kind = f"an array of {leaf.dtype}" if hasattr(leaf, "nbytes") else type(leaf).__name__
             raise TypeError(f"{what} must hold only arrays of numbers, not {kind}. {remedy}")
 
