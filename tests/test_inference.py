@@ -93,6 +93,13 @@ def test_derivatives_in_the_value_and_the_level(fit):
     assert_allclose(slope, fit.se[0] / 2 / stats.norm.pdf(stats.norm.isf(0.025)), rtol=1e-7)
 
 
+def test_an_f_interval_is_differentiable_in_the_data():
+    def high(scale):
+        return el.mean(scale * X).confint(0, method="wald", calibration="f").high[0]
+
+    assert_allclose(jax.jit(jax.grad(high))(1.0), high(1.0), rtol=1e-9)
+
+
 def test_bad_traced_input_gets_a_status(fit):
     def ask(value, level):
         return fit.test({0: value}, method="wald"), fit.confint(1, level, method="wald")

@@ -183,6 +183,19 @@ def test_groups_are_sorted_by_label_and_compile_nothing(compilations):
     assert not compilations
 
 
+def test_groups_have_nothing_to_plug_in():
+    fit = el.means({"u": A, "v": B})
+    plugged = fit.test([0.1, 0.0], method="plugin")
+    assert_allclose(plugged.statistic, fit.test([0.1, 0.0]).statistic)
+    assert 0 < plugged.statistic < np.inf
+
+
+def test_a_predictor_that_marks_one_cluster_is_explained():
+    labels = np.arange(80) % 16
+    with pytest.raises(ValueError, match="at least two clusters"):
+        el.lm("y ~ a + b", FRAME.assign(b=labels == 3, id=labels), cluster="id")
+
+
 def test_clustered_covariance():
     y, labels = FRAME["y"].to_numpy(), np.arange(80) % 16
     fit = el.lm("y ~ a + b", FRAME.assign(id=[f"s{i}" for i in labels]), cluster="id")

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from eljax.base.compiled import compiled
@@ -120,7 +121,8 @@ def count(likelihood: Likelihood) -> Array:
 @compiled
 def count_units(likelihood: Likelihood) -> Array:
     """The number of independent observations or clusters."""
-    return likelihood.independent_units
+    # JAX cannot differentiate the F distribution in its degrees of freedom, even times zero.
+    return jax.lax.stop_gradient(likelihood.independent_units)
 
 
 @compiled

@@ -55,7 +55,12 @@ class Joined(SmoothLikelihood):
     def methods(self) -> tuple[str, ...]:
         shared = set.intersection(*(set(part.methods) for part in self.groups))
         # Which parameters a plug-in frees is data, so it cannot be shared out among the parts.
-        return tuple(sorted(shared - {"plugin"}))
+        # Parts of one equation each, like groups' means, have nothing to plug in.
+        single = all(
+            isinstance(g, Joined) or g.solution.estimate.shape[-1] == 1 for g in self.groups
+        )
+        plain = single and not self.overidentification_df
+        return tuple(sorted(shared if plain else shared - {"plugin"}))
 
     @property
     def convex(self) -> bool:
@@ -120,6 +125,11 @@ class Joined(SmoothLikelihood):
         return _total([pair[0] for pair in found]), worst(*(pair[1].max() for pair in found))
 
     def variant(self, method: Any, quantity: Quantity) -> Likelihood:
+        if method == "plugin":
+            return self
+        if not isinstance(method, str):
+            raise ValueError('Joined fits know their equations: write `method="plugin"`.')
+
         def of_part(part: Any) -> Any:
             size = len(part.solution.estimate)
             return part.variant(method, Linear(np.eye(size), np.arange(size), selects=True))
