@@ -57,6 +57,27 @@ def test_a_quantile_can_reach_an_outlier_that_its_fit_gives_no_mass():
     assert_allclose(model.quantiles(which).test([-0.5, 20.0]).statistic, expected, rtol=1e-4)
 
 
+def test_quartiles_that_a_linear_tilt_can_match_only_by_vanishing():
+    # That tilt orders two populations. So if they share a quantile they are alike, and the
+    # constraints repeat each other; and if their distribution functions cross, it is impossible.
+    which = [(0, 0.25), (0, 0.75), (1, 0.25), (1, 0.75)]
+    for seed in range(20):
+        samples = list(np.random.default_rng(seed).normal(size=(2, 40)))
+        model, pooled = el.drm(samples, "linear"), np.concatenate(samples)
+        cells = np.histogram(pooled, [-9, -0.67, 0.67, 9])[0]
+        expected = model.test_equal().statistic + 2 * cells @ np.log(cells / [20, 40, 20])
+        fit = model.quantiles(which)
+        assert_allclose(fit.test([-0.67, 0.67] * 2).statistic, expected, rtol=1e-6)
+        assert fit.test([-1.5, 1.5, -0.3, 0.3]).statistic == np.inf
+
+    # On heaped data the equalities at the nearer sides can cross where the null does not.
+    model = el.drm(HEAPED[:2], "linear")
+    cells = np.histogram(np.concatenate(HEAPED[:2]), [-1, 4.5, 99])[0]
+    alike = 2 * cells @ np.log(cells / [20, 60])
+    statistic = model.quantiles(which).test([5, 6, 4, 6]).statistic
+    assert statistic < model.test_equal().statistic + alike  # alike, with F(4) = 1/4, meet it
+
+
 @pytest.mark.parametrize("samples", [NORMAL, HEAPED], ids=["continuous", "heaped"])
 def test_searches_match_the_whole_grid(samples):
     fit = el.drm(samples, "quadratic").quantiles(PAIR)
@@ -194,6 +215,18 @@ def test_plot_shows_the_fitted_and_the_empirical_distribution():
 def test_bad_input(third, basis, words):
     with pytest.raises(ValueError, match=words):
         el.drm({"a": HEAPED[0] + 1, "b": HEAPED[1] + 1, "c": third}, basis)
+
+
+def test_an_outlier_is_not_taken_for_convergence():
+    # Each step gains less than the last until the outlier's own term has died away.
+    def statistic(outlier):
+        samples = np.random.default_rng(1).normal(0, [[1], [1.5]], (2, 500))
+        samples[1, 0] = outlier
+        return el.drm(list(samples), "quadratic").test_equal().statistic
+
+    assert_allclose(statistic(1e4), statistic(1e2), rtol=1e-6)
+    with pytest.raises(ValueError, match="far beyond all the others"):
+        statistic(1e7)
 
 
 def test_bad_quantiles():

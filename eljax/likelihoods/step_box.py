@@ -118,16 +118,18 @@ def solve_box(
         slack = pinned & ~is_equality & (sides * found.slopes < -_SLOPE_TOLERANCE)
         # Where no bound is slack this solves a wider box, so its statistic is a lower bound.
         exceeds = found.statistic > ceiling
-        wanted = jnp.where(pinned, sides * ~slack, violations(found.state) * ~exceeds)
+        wanted = jnp.where(pinned, sides * ~slack, violations(found.state) * (solved & ~exceeds))
         wrong = wanted != sides
         first_wrong = jnp.arange(len(sides)) == jnp.argmax(wrong)
         following = jnp.where((count < _BOLD_ROUNDS) | first_wrong, wanted, sides)
         # Sides that were carried over from another box prove nothing by failing.
         restart = ~solved & guessed
-        finished = ~restart & (~solved | ~wrong.any())
+        # Nor do equalities that cannot hold, if one of them pushes against its own bound.
+        relaxes = (found.status == Status.OUTSIDE_HULL) & slack.any()
+        finished = ~restart & ~relaxes & (~solved | ~wrong.any())
         exhausted = ~finished & (count >= _BOLD_ROUNDS + 10 * len(sides))
         status = first_status((exhausted | (clash & finished), Status.NOT_CONVERGED))
-        status = jnp.where(restart, status, jnp.maximum(status, found.status))
+        status = jnp.where(restart | relaxes, status, jnp.maximum(status, found.status))
         state = select(solved, found.state, likelihood.fitted_state())
         result = Boxed(found.statistic, sides * solved, state, status)
         return result, following * ~restart, guessed & solved, count + 1, finished | exhausted

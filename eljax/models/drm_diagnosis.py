@@ -34,7 +34,8 @@ def explain_singular(
     apart, rest = ([x for x, own in zip(labels, group, strict=True) if own == s] for s in (1, 0))
     raise ValueError(
         f"The basis separates the sample(s) {apart} from {rest}: they do not overlap enough, so "
-        "the coefficients have no finite estimate. Use a smaller basis, or leave those out."
+        "the coefficients have no finite estimate. Use a smaller basis, or leave those out. One "
+        "value far beyond all the others, like 999999 for a missing one, can have this effect too."
     )
 
 

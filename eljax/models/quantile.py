@@ -111,7 +111,9 @@ def merge_ties(values: Array, counts: Array) -> tuple[Array, Array]:
     """
     rows, ranks = distinct_ranks(values)
     if is_traced((ranks, counts)):
-        return rows, jnp.zeros((len(counts), len(rows))).at[:, ranks].add(counts)
+        # Flat, since a batch of scatters along the last axis is transposed three times.
+        places = ranks + len(rows) * np.arange(len(counts))[:, None]
+        return rows, jnp.zeros(counts.size).at[places].add(counts).reshape(counts.shape)
     size = bucket(len(rows))
     merged = np.stack([np.bincount(ranks, weights, size) for weights in counts])
     return np.pad(rows, (0, size - len(rows))), merged

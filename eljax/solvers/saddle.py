@@ -2,6 +2,7 @@
 
 It solves for the tilts and the multipliers together: at a given tilt, no masses may meet the
 constraints. The problem is not convex, so damped steps must stay near a path of solutions.
+Where that path ends, the slower method of multipliers takes over.
 """
 
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 
 from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status
+from eljax.solvers.augmented import climb
 from eljax.solvers.linalg import dot
 from eljax.solvers.settings import Settings
 from eljax.solvers.tilting import Constraints, Local, Pool, expand, weighted_products
@@ -19,24 +21,21 @@ from eljax.solvers.tilting import Constraints, Local, Pool, expand, weighted_pro
 # Where a path starts, and the least share of a Newton step before it is given up for the next:
 # - a nearby solution, from which only full steps are safe;
 # - the fit, from which damped steps move each τ from its fitted value;
-# - equal populations. Unlike the fit, they give every observation some mass, however far out.
+# - without constraints, equal populations.
 _NEARBY, _FIT, _EQUAL = range(3)
 _LEAST_SHARES = np.array([1.0, 2e-3, 1e-11])
 _STEPS_FROM_FIT = 60
-# A step of the tilts this long that gains nothing is heading for infinity.
-_ESCAPE_STEP, _ESCAPE_GAIN = 0.05, 1e-10
+# Tilts that head for infinity change some row's exponent by 1 or more in each step, and gain a
+# steady share of the last step's gain. So do those that an outlier holds back, but only for a
+# while. They are followed until the gain is near the rounding error of so many rows.
+_ESCAPE_STEP, _ESCAPE_SHARE, _LEAST_GAIN, _LEAST_GAIN_PER_ROW = 0.5, 0.01, 1e-12, 1e-15
 # Below this squared decrement the value that Newton predicts errs by a fraction of it, so one
 # that clears a bar by several times as much is decisive.
 _NEAR, _CLEARANCE = 0.1, 3.0
-# Multipliers this large leave some observations no mass: the path has met the edge of the hull.
-_DIVERGED = 1e4
-# Where the last path folds back, a spring on the tilts carries them over to the next maximum.
-# It is fixed anew, and weakened, each time that they come to rest.
-_FIRST_SPRING, _LAST_SPRING, _AT_REST = 0.02, 1e-4, 1e-2
 
 
 class Saddle(NamedTuple):
-    """Where Newton's method ended, and its last step. SINGULAR means that the tilts escaped."""
+    """Where the search ended, and Newton's last step. SINGULAR means that the tilts escaped."""
 
     point: Array
     value: Array
@@ -55,8 +54,6 @@ class _Progress(NamedTuple):
     share: Array
     path: Array
     previous: Array  # the squared decrement before a full step, or else 0
-    spring: Array
-    anchor: Array
     status: Array
     count: Array
 
@@ -77,14 +74,12 @@ def find_saddle(
     With a `bar`, the search ends as soon as it is clear on which side of that the value lies.
     """
     size, zero, products = pool.tilt_count, jnp.zeros_like(guess), weighted_products(pool)
+    last_path = _EQUAL if constraints is None else _FIT
+    extents = jnp.abs(pool.basis * (pool.weights > 0)).max(1)
+    least_gain = _LEAST_GAIN + _LEAST_GAIN_PER_ROW * pool.sizes.sum()
 
     def advance(state: _Progress) -> _Progress:
         trial = expand(pool, state.here.point + state.share * state.step, constraints, products)
-        springs = state.spring * pool.sizes.sum() * (np.arange(len(guess)) < size)
-        trial = trial._replace(
-            gradient=trial.gradient - springs * (trial.point - state.anchor),
-            hessian=trial.hessian - jnp.diag(springs),
-        )
         inverse = jnp.linalg.inv(trial.hessian)
         step = -dot(inverse, trial.gradient)
         gains = trial.gradient * step
@@ -96,7 +91,6 @@ def find_saddle(
         trial = trial._replace(value=jnp.where(beneath, reached, trial.value))
         here, inverse, step = select(accepted, (trial, inverse, step * ~beneath), state[:3])
 
-        at_rest = accepted & (state.spring > 0) & (decrement < _AT_REST)
         # A step from `tol` leaves about its square. Fast convergence promises that sooner.
         goal = jnp.clip(
             jnp.cbrt(settings.tol**1.75 * state.previous**2), settings.tol, settings.tol**0.5
@@ -104,29 +98,24 @@ def find_saddle(
         if bar is not None:
             margin = jnp.abs(trial.value + gains.sum() / 2 - bar)
             goal = jnp.clip(margin / _CLEARANCE, goal, _NEAR)
-        settled = accepted & (state.spring == 0) & (decrement <= goal)
-        converged = beneath | (settled & (jnp.linalg.norm(step[:size]) < _ESCAPE_STEP))
+        settled = accepted & (decrement <= goal)
+        changes = dot(jnp.abs(step[:size]).reshape(-1, len(extents)), extents)
+        converged = beneath | (settled & (changes < _ESCAPE_STEP).all())
+        escapes = (decrement < least_gain) & (decrement >= _ESCAPE_SHARE * state.previous)
+        escapes |= state.count >= 2 * _STEPS_FROM_FIT  # rounding can keep the gain above that
         stuck = (share < jnp.asarray(_LEAST_SHARES)[state.path]) | (
-            (settled & (decrement < _ESCAPE_GAIN))
-            | ((state.path == _FIT) & (state.count >= _STEPS_FROM_FIT))
+            (settled & escapes) | ((state.path == _FIT) & (state.count >= _STEPS_FROM_FIT))
         )
-        restart, ends = stuck & (state.path < _EQUAL) & ~converged, stuck & (state.path == _EQUAL)
         status = first_status(
             (converged, Status.CONVERGED),
-            (ends & (jnp.linalg.norm(here.point[size:]) > _DIVERGED), Status.OUTSIDE_HULL),
-            (ends & (constraints is None), Status.SINGULAR),
+            (stuck & (state.path == last_path), Status.SINGULAR),
             otherwise=Status.NOT_CONVERGED,
         )
-        origin = zero if fit is None else jnp.where(state.path == _NEARBY, fit, zero)
-        here = here._replace(point=jnp.where(restart, origin, here.point))
-        weaker = jnp.where(state.spring > _LAST_SPRING, state.spring / 2, 0.0)
-        spring = jnp.where(at_rest, weaker, state.spring)
-        spring = jnp.where(ends, jnp.maximum(8 * spring, _FIRST_SPRING), spring)
-        afresh = stuck | at_rest
-        anchor, path = jnp.where(afresh, here.point, state.anchor), state.path + restart
-        share, count = share * ~afresh, state.count + 1
+        restart = stuck & (status == Status.NOT_CONVERGED)
+        here = here._replace(point=jnp.where(restart, zero if fit is None else fit, here.point))
+        share, path = share * ~stuck, state.path + restart
         previous = jnp.where(share == 1, decrement, 0.0)
-        return _Progress(here, inverse, step, share, path, previous, spring, anchor, status, count)
+        return _Progress(here, inverse, step, share, path, previous, status, state.count + 1)
 
     def unfinished(state: _Progress) -> Array:
         return (state.status == Status.NOT_CONVERGED) & (state.count < settings.max_steps)
@@ -136,10 +125,15 @@ def find_saddle(
     status = first_status((jnp.asarray(needed), Status.NOT_CONVERGED))
     nought, unit = jnp.zeros(()), jnp.eye(len(guess))
     here = Local(guess, nought, zero, unit)
-    start = _Progress(here, unit, zero, nought, first, nought, nought, zero, status, 0)
+    start = _Progress(here, unit, zero, nought, first, nought, status, 0)
     here, _, step, *_, status, count = jax.lax.while_loop(unfinished, advance, start)
     value = here.value + (here.gradient * step).sum() / 2
-    return Saddle(here.point + step, value, step, here.hessian, status, count)
+    found = Saddle(here.point + step, value, step, here.hessian, status, count)
+    if constraints is None:
+        return found
+    lost = status == Status.SINGULAR
+    summit = climb(pool, constraints, settings, floor, lost)
+    return select(lost, found._replace(**summit._asdict()), found)
 
 
 def _judge(state: _Progress, trial: Local, decrement: Array, tol: float) -> tuple[Array, Array]:

@@ -65,6 +65,11 @@ def evaluate(
     return terms[: len(pool.totals)], value
 
 
+def shares_of_height(pool: Pool, point: Array, constraints: Constraints) -> Array:
+    """The derivatives of each row's log h in ν and λ, and zero for a row without weight."""
+    return _terms(pool, point, constraints)[0] * (pool.weights > 0)
+
+
 def masses_at(pool: Pool, point: Array, constraints: Constraints | None = None) -> Array:
     """K × n: each population's mass on each row."""
     masses = evaluate(pool, point, constraints)[0] * pool.weights
