@@ -186,6 +186,14 @@ def test_bootstrap_draws_from_the_fit_constrained_at_its_estimate():
     assert_allclose(test.critical_value(0.95), chdtri(1, 0.1), atol=0.45)
 
 
+def test_a_critical_value_that_ties_with_the_statistic_accepts_both_sides():
+    fit = el.quantile(np.arange(1.0, 21), 0.5)
+    for below in range(2, 19):
+        tied = el.Empirical(np.full(99, fit.test([below + 0.5]).statistic))
+        interval, least = fit.confint(calibration=tied), min(below, 20 - below)
+        assert (interval.low, interval.high) == (least, 21 - least)
+
+
 @pytest.mark.parametrize(
     ("x", "q", "options", "words"),
     [

@@ -10,7 +10,7 @@ from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import Likelihood, Solution
 from eljax.likelihoods.drm import Tilts, maximise_dual, pool_of
 from eljax.likelihoods.quantities import Quantity
-from eljax.likelihoods.step import Pinned, StepLikelihood
+from eljax.likelihoods.step import OneGrid, Pinned
 from eljax.likelihoods.tallies import (
     covariance_root,
     draw_within,
@@ -35,7 +35,7 @@ class Masses(NamedTuple):
 
 
 @record
-class TiltedQuantiles(StepLikelihood):
+class TiltedQuantiles(OneGrid):
     """The pooled sample's distinct `values`, with each sample's `counts` on them.
 
     `height` is D at the fit. `baseline` has the baseline's masses on the rows of the input, and
@@ -55,14 +55,6 @@ class TiltedQuantiles(StepLikelihood):
     capacity: int | None = static()
     chances: Array = None
     decides: bool = static(default=False)
-
-    @property
-    def grid(self) -> Array:
-        return jnp.broadcast_to(self.values, (len(self.q), len(self.values)))
-
-    @property
-    def levels(self) -> Array:
-        return self.q
 
     @property
     def populations(self) -> Array:

@@ -9,7 +9,7 @@ from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, static
 from eljax.base.status import Status, first_status
 from eljax.likelihoods.base import Solution
-from eljax.likelihoods.step import Pinned, StepLikelihood
+from eljax.likelihoods.step import OneGrid, Pinned
 from eljax.likelihoods.tallies import draw_within, occupied, separate_quantiles
 from eljax.solvers.recurrences import accumulate
 
@@ -22,7 +22,7 @@ class Knots(NamedTuple):
 
 
 @record
-class SampleQuantiles(StepLikelihood):
+class SampleQuantiles(OneGrid):
     """`below[c]` observations lie on the first c `values`.
 
     `weights` are the rows' own, `chances` the values' in the bootstrap's world, and `capacity`
@@ -36,14 +36,6 @@ class SampleQuantiles(StepLikelihood):
     solution: Solution
     capacity: int | None = static()
     chances: Array = None
-
-    @property
-    def grid(self) -> Array:
-        return jnp.broadcast_to(self.values, (len(self.q), len(self.values)))
-
-    @property
-    def levels(self) -> Array:
-        return self.q
 
     @property
     def nobs(self) -> Array:

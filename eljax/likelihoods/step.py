@@ -17,7 +17,10 @@ from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.likelihoods.step_box import Pinned, count_below, quantile_range, repin
 from eljax.solvers.implicit import already_computed, frozen
 
-__all__ = ["Pinned", "StepLikelihood"]
+__all__ = ["OneGrid", "Pinned", "StepLikelihood"]
+
+# A bootstrap's critical value is one of the statistic's own values, which rounding may split.
+_TIE = 1 + 1e-9
 
 _ANSWERABLE = (
     "The search over quantiles is exact for given values of any of them, for one function of two "
@@ -127,9 +130,9 @@ class StepLikelihood(Likelihood):
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
         if quantity.selects:
-            return step_walk.interval(self, quantity.involved[0], critical)
+            return step_walk.interval(self, quantity.involved[0], critical * _TIE)
         if len(quantity.involved) <= 2:
-            return step_composite.interval_monotone(self, quantity, critical)
+            return step_composite.interval_monotone(self, quantity, critical * _TIE)
         raise ValueError(
             f"This is a function of {len(quantity.involved)} quantiles. {_ANSWERABLE}."
         )
@@ -140,7 +143,22 @@ class StepLikelihood(Likelihood):
                 "An exact region is for two quantiles themselves, given by name or position. "
                 'For functions of them, use method="wald".'
             )
-        return step_walk.outline(self, quantity.involved, critical)
+        return step_walk.outline(self, quantity.involved, critical * _TIE)
+
+
+class OneGrid(StepLikelihood):
+    """The `q`-quantiles of distributions that all lie on the same `values`."""
+
+    values: Array
+    q: Array
+
+    @property
+    def grid(self) -> Array:
+        return jnp.broadcast_to(self.values, (len(self.q), len(self.values)))
+
+    @property
+    def levels(self) -> Array:
+        return self.q
 
 
 def _lagrangian(inputs: tuple[StepLikelihood, Any]) -> Array:

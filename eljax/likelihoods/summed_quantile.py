@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, static
 from eljax.likelihoods.base import Solution
-from eljax.likelihoods.step import Pinned, StepLikelihood
+from eljax.likelihoods.step import OneGrid, Pinned
 from eljax.likelihoods.tallies import draw_within, kernel_densities, quantiles_of
 from eljax.solvers.divergences import DIVERGENCES
 from eljax.solvers.dual import maximise
@@ -19,7 +19,7 @@ from eljax.solvers.settings import Settings
 
 
 @record
-class SummedQuantile(StepLikelihood):
+class SummedQuantile(OneGrid):
     """Each row has one of the `ranks` in `values`, and counts `weights` times in one of `units`.
 
     The units are independent, and were seen `counts` times. A state has a mass for each.
@@ -36,14 +36,6 @@ class SummedQuantile(StepLikelihood):
     capacity: int | None = static()
     solution: Any = None
     chances: Array = None
-
-    @property
-    def grid(self) -> Array:
-        return self.values[None]
-
-    @property
-    def levels(self) -> Array:
-        return self.q
 
     @property
     def nobs(self) -> Array:
