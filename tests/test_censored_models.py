@@ -110,6 +110,13 @@ def test_the_ratio_of_medians_spans_the_accepted_pairs():
     assert_allclose([interval.low[0], interval.high[0]], [ratios.min(), ratios.max()])
 
 
+def test_a_median_beyond_the_follow_up_still_meets_the_hypothesis():
+    short = el.censored.quantile(np.minimum(TIME, 7), EVENT & (TIME <= 7), 0.5)
+    test = el.join({"a": short, "b": el.censored.quantile(TIME, EVENT, 0.5)}).test("a - b = 50")
+    assert_allclose(test.statistic, short.test([57.0]).statistic)
+    assert_allclose(test.params["a"] - test.params["b"], 50)
+
+
 def test_each_method_has_its_nominal_size():
     def sampler(key):
         life, censor = random.exponential(key, (2, 150))

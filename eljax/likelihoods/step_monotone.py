@@ -106,8 +106,11 @@ class Monotone(NamedTuple):
         """The point between `near` and `far` at which h reaches `value`."""
 
         def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = (ends[0] + ends[1]) / 2
+            # An end beyond the follow-up is `inf`, and is approached by doubling.
+            middle, lower = (ends[0] + ends[1]) / 2, jnp.minimum(*ends)
+            further = lower + jnp.abs(lower) + jnp.abs(self.estimate[self.pair])
+            middle = jnp.where(middle < jnp.inf, middle, further)
             reached = direction * (self(middle) - value) >= 0
             return jnp.where(reached, ends[0], middle), jnp.where(reached, middle, ends[1])
 
-        return jax.lax.fori_loop(0, 60, halve, (near, far))[1]
+        return jax.lax.fori_loop(0, 80, halve, (near, far))[1]
