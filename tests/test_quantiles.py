@@ -208,3 +208,10 @@ def test_a_critical_value_that_ties_with_the_statistic_accepts_both_sides():
 def test_bad_input(x, q, options, words):
     with pytest.raises(ValueError, match=words):
         el.quantile(x, q, **options)
+
+
+def test_resamples_that_tie_with_the_statistic_count_towards_the_pvalue():
+    test = el.quantile(np.arange(1.0, 21), 0.5).test([13.5], calibration=el.Bootstrap(999, seed=0))
+    at_least = np.sum(test.null_statistics > test.statistic - 1e-6)
+    assert np.isclose(test.null_statistics, test.statistic).sum() > 50
+    assert test.pvalue == (1 + at_least) / 1000

@@ -7,6 +7,7 @@ import numpy as np
 
 from eljax.base.pytree import Array, is_traced, namespace, record, static
 from eljax.inference.tails import chi2_critical, chi2_tail, invert, special, weighted_chi2_tail
+from eljax.likelihoods.base import TIE
 
 
 class Reference:
@@ -94,7 +95,7 @@ class _Sample(Reference):
         return (self.statistics >= namespace(statistic).asarray(statistic)[..., None]).sum(-1)
 
     def tail(self, statistic: Array) -> Array:
-        return (1 + self._count_from(statistic)) / (self.statistics.shape[-1] + 1)
+        return (1 + self._count_from(statistic / TIE)) / (self.statistics.shape[-1] + 1)
 
     def critical(self, level: Array) -> Array:
         ordered = self._ordered()

@@ -17,7 +17,7 @@ from eljax.inference.intervals import inversion_status
 from eljax.inference.layout import Layout, real_numbers
 from eljax.inference.tables import Result, Table, percent
 from eljax.inference.targets import Target, together
-from eljax.likelihoods.base import Likelihood
+from eljax.likelihoods.base import TIE, Likelihood
 from eljax.likelihoods.quantities import Linear, Quantity
 
 _CAUSES = {
@@ -69,7 +69,7 @@ class Region(Result):
         xp = namespace(status, ok, point)
         status = worst(status, first_status((~xp.isfinite(point).all(-1), Status.INVALID_INPUT)))
         raise_on_failure(xp.where(ok, status, 0), "The test of the point", self.likelihood.causes)
-        return is_ok(status) & (statistic <= critical)
+        return is_ok(status) & (statistic <= critical * TIE)
 
     def plot(self, ax: Any = None, label: str | None = None) -> Any:
         """Draw the boundary and mark the estimate. Returns the axes, for further regions."""

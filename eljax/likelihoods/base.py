@@ -12,6 +12,10 @@ from eljax.base.pytree import Array
 from eljax.base.status import Status
 from eljax.likelihoods.quantities import Quantity
 
+# Statistics within this factor are equal. On discrete data a simulated one often ties with the
+# observed one, and rounding must not decide which is larger.
+TIE = 1 + 1e-8
+
 
 class Solution(NamedTuple):
     """The unrestricted fit.

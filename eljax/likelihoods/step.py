@@ -12,15 +12,13 @@ import jax.numpy as jnp
 from eljax.base.pytree import Array
 from eljax.base.status import Status
 from eljax.likelihoods import step_composite, step_walk
-from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
+from eljax.likelihoods.base import TIE, Constrained, Ends, Likelihood, Outline
 from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.likelihoods.step_box import Pinned, count_below, quantile_range, repin
 from eljax.solvers.implicit import already_computed, frozen
 
 __all__ = ["OneGrid", "Pinned", "StepLikelihood"]
 
-# A bootstrap's critical value is one of the statistic's own values, which rounding may split.
-_TIE = 1 + 1e-9
 
 _ANSWERABLE = (
     "The search over quantiles is exact for given values of any of them, for one function of two "
@@ -130,9 +128,9 @@ class StepLikelihood(Likelihood):
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
         if quantity.selects:
-            return step_walk.interval(self, quantity.involved[0], critical * _TIE)
+            return step_walk.interval(self, quantity.involved[0], critical * TIE)
         if len(quantity.involved) <= 2:
-            return step_composite.interval_monotone(self, quantity, critical * _TIE)
+            return step_composite.interval_monotone(self, quantity, critical * TIE)
         raise ValueError(
             f"This is a function of {len(quantity.involved)} quantiles. {_ANSWERABLE}."
         )
@@ -143,7 +141,7 @@ class StepLikelihood(Likelihood):
                 "An exact region is for two quantiles themselves, given by name or position. "
                 'For functions of them, use method="wald".'
             )
-        return step_walk.outline(self, quantity.involved, critical * _TIE)
+        return step_walk.outline(self, quantity.involved, critical * TIE)
 
 
 class OneGrid(StepLikelihood):
