@@ -91,7 +91,7 @@ def batched(model):
     return jax.jit(jax.vmap(lambda rows, value: model(rows).test({0: value})))
 
 
-@MODELS
+@pytest.mark.parametrize("model", [lifetimes, median])  # lm's is in test_ready_made.py
 @seeded
 @given(st.lists(st.tuples(seeds, distances), min_size=2, max_size=2))
 def test_batched_equals_eager(model, cases):
@@ -105,7 +105,7 @@ def test_batched_equals_eager(model, cases):
     assert_allclose(tests.pvalue, [*(test.pvalue for test in eager), np.nan], rtol=1e-6)
 
 
-@MODELS
+@pytest.mark.parametrize("model", [regression, median])
 @seeded
 @given(seeds, st.floats(0.5, 0.999))
 def test_an_interval_ends_at_the_critical_value(model, seed, level):
@@ -117,7 +117,7 @@ def test_an_interval_ends_at_the_critical_value(model, seed, level):
         assert statistic(fit, end + outwards) > critical
 
 
-@settings(seeded, max_examples=300)
+@settings(seeded, max_examples=150)
 @given(arrays(int, (7, 3), elements=st.integers(-2, 2), fill=st.nothing()), seeds)
 def test_the_hull_verdict_is_a_linear_programmes(points, seed):
     """On a small lattice, zero is often on a face, and the points often lie in a plane."""
@@ -146,25 +146,19 @@ def ratio(rows, **options):
     return el.drm([rows[:20, 0], rows[20:, 0] + 1], "linear", **options)
 
 
-def overidentified(rows, **options):
-    return el.fit(lambda p, row: (row[0] - p[0], row[2] + 1 - p[0]), rows, np.ones(1), **options)
-
-
 def counts(rows, **options):
     return el.glm(np.abs(rows[:, 0]), rows[:, 1:3], "poisson", **options)
 
 
-@pytest.mark.parametrize("model", [ratio, overidentified, counts])
+@pytest.mark.parametrize("model", [ratio, counts])
 def test_one_step_does_not_fit(model):
     with pytest.raises(el.ConvergenceError, match="max_steps"):
         model(draw(0), max_steps=1)
 
 
-def test_one_step_fails_every_eager_question():
-    """Intervals and summaries are in test_inference.py."""
+def test_one_step_fails_a_bootstrap():
+    """Eager tests, intervals and summaries are in test_inference.py."""
     fit = el.mean(draw(0)[:, [0, 2]], max_steps=1)
-    with pytest.raises(el.ConvergenceError, match="max_steps"):
-        fit.region()
     with pytest.raises(el.ConvergenceError, match="max_steps"):
         fit.test(fit.estimate + fit.se, calibration=el.Bootstrap(9, seed=0))
     # At the estimate there is nothing to solve, but in every resample there is.

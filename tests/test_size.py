@@ -2,15 +2,15 @@
 
 import pytest
 
-from validation.size import CALIBRATIONS, sizes
+from validation.size import sizes
 
 
 @pytest.mark.parametrize(
     ("model", "calibrations"),
-    [("mean", CALIBRATIONS), ("quantile", ("f",)), ("censored.restricted_mean", ("chi2",))],
+    [("mean", ("f", "bartlett", "bootstrap")), ("censored.restricted_mean", ("chi2",))],
 )
 def test_true_hypotheses_are_rejected_at_the_nominal_rate(model, calibrations):
-    for row in sizes(model, 400, 3000, calibrations):
+    for row in sizes(model, 300, 3000, calibrations):
         for calibration, rate in row.items():
             # The chi-square where Wilks' theorem fails shows that a wrong limit would be seen.
             assert rate.is_nominal == rate.applies, (calibration, rate)

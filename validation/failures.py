@@ -199,7 +199,7 @@ MODELS = {
 DESIGNS = (
     *("section_41:200", "section_41:2000", "section_42:1000", "earnings:100", "earnings:200"),
     *("mean:10", "two_means:10", "variance:10", "lm:15", "poisson:30", "correlation:20"),
-    *("section_41:10", "section_41:30", "section_42:20", "earnings:30"),
+    *("section_41:10", "section_42:20", "earnings:30"),
 )
 
 

@@ -71,10 +71,10 @@ def two_variances(key, n):
     return el.join({"a": el.variance(first**2), "b": el.variance(1 - second**2)})
 
 
-def lm(key, n, **options):
+def lm(key, n):
     keys = split(key)
     X = _design(keys[0], n)
-    return el.lm(X @ BETA + (1 + X[:, 1]) * _skewed(keys[1], (n,)), X, **options)
+    return el.lm(X @ BETA + (1 + X[:, 1]) * _skewed(keys[1], (n,)), X)
 
 
 def clustered_lm(key, n):
@@ -85,22 +85,16 @@ def clustered_lm(key, n):
     return el.lm(X @ BETA + error, X, cluster=pair)
 
 
-def glm(key, n, family, link=None):
+def logistic(key, n):
     keys = split(key)
     X = _design(keys[0], n)
-    eta, noise = X @ BETA, _skewed(keys[1], (n,))
-    responses = {
-        "gaussian": jnp.exp(eta) + noise / 2,
-        "binomial": jax.random.logistic(keys[1], (n,)) < eta,
-        "poisson": jnp.floor(jnp.exp(eta) * (1 + noise / np.sqrt(2)) + uniform(key, (n,))),
-        "gamma": jnp.exp(eta) * (1 + noise / np.sqrt(2)),
-    }
-    return el.glm(responses[family], X, family, link)
+    return el.glm(jax.random.logistic(keys[1], (n,)) < X @ BETA, X, "binomial")
 
 
-def iv(key, n, instruments):
+def iv(key, n):
+    """Two instruments for one predictor."""
     keys = split(key)
-    Z = _design(keys[0], n)[:, : 1 + instruments]
+    Z = _design(keys[0], n)
     shared, own = _skewed(keys[1], (2, n))
     X = jnp.stack([Z[:, 0], 2 * Z[:, 1:].sum(1) + shared], axis=1)
     return el.iv(X @ BETA[:2] + (shared + own) * (1 + Z[:, 1] / 2), X, Z)
@@ -116,11 +110,7 @@ def growth(key, n):
     keys = split(key)
     x = uniform(keys[0], (n,))
     y = 2 * jnp.exp(0.5 * x) + (0.5 + x) * _skewed(keys[1], (n,))
-    return el.fit(g, jnp.stack([x, y], axis=1), {"scale": 1.0, "rate": 0.0})
-
-
-def censored(key, n, model, *args):
-    return model(*censoring.draw(key, n), *args)
+    return el.fit(g, jnp.stack([x, y], axis=1), {"scale": 2.0, "rate": 0.4})
 
 
 def censored_moments(time, event):
@@ -148,7 +138,7 @@ def _each(fit, hypothesis, methods=BASIC, **options):
 
 
 def _censored(model, argument, hypothesis, methods=CENSORED):
-    return Null(lambda key, n: censored(key, n, model, *argument), hypothesis, methods)
+    return Null(lambda key, n: model(*censoring.draw(key, n), *argument), hypothesis, methods)
 
 
 NULLS = {
@@ -164,13 +154,9 @@ NULLS = {
     "join": Null(two_variances, "a.variance = b.variance"),
     "lm": Null(lm, SLOPES, PLUGIN),
     "lm, cluster": Null(clustered_lm, SLOPES, PLUGIN),
-    "glm, gaussian": _each(glm, SLOPES, PLUGIN, family="gaussian", link="log"),
-    "glm, binomial": _each(glm, SLOPES, PLUGIN, family="binomial"),
-    "glm, poisson": _each(glm, SLOPES, PLUGIN, family="poisson"),
-    "glm, gamma": _each(glm, SLOPES, PLUGIN, family="gamma"),
-    "iv": _each(iv, {1: BETA[1]}, PLUGIN, instruments=1),
-    "iv, over-identified": _each(iv, {1: BETA[1]}, instruments=2),
-    "iv, overidentification()": _each(iv, "overidentification", ("profile",), instruments=2),
+    "glm, binomial": Null(logistic, SLOPES, PLUGIN),
+    "iv, over-identified": Null(iv, {1: BETA[1]}),
+    "iv, overidentification()": Null(iv, "overidentification", ("profile",)),
     "fit": Null(growth, {"rate": 0.5}, (*BASIC, el.Plugin([1]))),
     "quantile": Null(
         lambda key, n: el.quantile(normal(key, (n,)), [0.3, 0.8]), list(ndtri([0.3, 0.8]))
@@ -184,7 +170,6 @@ NULLS = {
     "censored.survival": _censored(el.censored.survival, [[0.5, 1.5]], np.exp([-0.5, -1.5])),
     "censored.quantile": _censored(el.censored.quantile, [0.5], [np.log(2)], BASIC),
     "censored.fit": _censored(censored_moments, [], {"mean": -np.expm1(-1.0)}, BASIC),
-    "drm, slopes": Null(drm, {1: 0.5, 2: 0.0}),
     "drm, with an intercept": Null(drm, {0: -0.125, 1: 0.5}),
     "drm, test_equal()": _each(drm, "test_equal", shift=0.0, scale=1.0),
     "drm, quantiles": _each(

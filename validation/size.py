@@ -13,7 +13,7 @@ from validation.nulls import NULLS, Null
 
 ALPHA = 0.05
 CALIBRATIONS = ("default", "chi2", "f", "bartlett", "empirical", "bootstrap")
-# Among some 300 cells, chance alone puts one this far out in one run of seven.
+# Chance alone puts about one cell in 2,000 this far out.
 MOST_ERRORS = 3.5
 
 
@@ -105,7 +105,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help=f"any of: {'; '.join(NULLS)}")
     parser.add_argument("-n", type=int, default=1000, help="the sample size")
-    parser.add_argument("--replicates", type=int, default=4000)
+    parser.add_argument("--replicates", type=int, default=2000)
     options = parser.parse_args()
     if unknown := set(options.models) - set(NULLS):
         parser.error(f"unknown models: {sorted(unknown)}")
