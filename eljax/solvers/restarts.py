@@ -17,10 +17,14 @@ from eljax.solvers.local_model import LocalModel, Track, length
 from eljax.solvers.path import Detour, Ending, Search, Walk, merit, set_out, walk
 
 # How far aside each further walk strays, in units of the root of the statistic.
-_DISTANCES = np.array([1.0, 2.0, 4.0, 1.5, 3.0, 8.0]).repeat(2)
+# The later ones are for statistics above n, whose basins are many and narrow.
+_DISTANCES = np.array([1, 2, 4, 1.5, 3, 8, 0.25, 0.5, 0.75, 0.12, 0.37, 6]).repeat(2)
+_USUAL_WALKS = 12
 _DETOUR_STEPS = 4
 # A walk to a curved hypothesis that takes longer than this has met a fold or a pole.
 _STRAIGHT_WALK = 6
+# Any walk longer than this has met rows of high leverage, and a small sample may have low rivals.
+_EASY_WALK = 4
 
 
 def is_doubtful(statistic: Array, plan: Search) -> Array:
@@ -77,12 +81,15 @@ def search(
         end = walk(surface, track, plan, begin, s, detour)
 
         suspect = is_doubtful(end.value, plan) | (end.ending != Ending.ARRIVED)
+        suspect |= (end.taken > _EASY_WALK) & (end.value > plan.units / 20 + plan.units**2 / 1000)
         suspect |= curved & (end.taken > _STRAIGHT_WALK)
         suspect &= (end.taken > 0) & (end.ending != Ending.UNBOUNDED)
         # Where no walk arrives, one that meets the hull says more than one that ran out of steps.
         better = (score(end) > score(best)) | (best.ending == Ending.EXHAUSTED)
         best = select(~further | better, end, best)
-        return count + 1, best, jnp.where(further, count < len(_DISTANCES), suspect)
+        extreme = (best.value > plan.units) | (best.ending != Ending.ARRIVED)
+        again = count < jnp.where(extreme, len(_DISTANCES), _USUAL_WALKS)
+        return count + 1, best, jnp.where(further, again, suspect)
 
     state = jnp.int32(0), set_out(start, s), jnp.bool_(True)
     return jax.lax.while_loop(lambda state: state[2], attempt, state)[1]
