@@ -113,6 +113,7 @@ def test_a_start_at_which_every_residual_is_clipped(shift):
     assert_allclose(far.estimate - [shift, 0, 0], near.estimate, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_derivatives_of_a_batch_of_statistics_and_ends():
     def answers(y, value):
         fit = el.lm(y, X)
@@ -133,6 +134,7 @@ def test_an_optimizer_agrees_with_newton(optimizer):
     assert_allclose(other.params, newton.params, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_optimizer_inverts_the_test_and_fits_too_many_equations():
     instruments = np.c_[X, X[:, 1] ** 2]
     newton, other = (el.iv(Y, X, instruments, optimizer=o) for o in (None, optax.sgd(0.3)))
@@ -145,6 +147,7 @@ def test_an_optimizer_that_does_not_get_there_is_a_failure():
         el.lm(Y, X, optimizer=optax.sgd(1e-6), max_steps=50).test({1: 1.3})
 
 
+@pytest.mark.slow
 def test_plugin_weight_when_the_whole_model_has_too_many_equations():
     def g(p, row):
         return jnp.array([row[0] - p[0], row[1] - p[0], row[0] * row[1] - p[0] * p[1]])

@@ -64,6 +64,7 @@ def test_censoring_study(tmp_path, monkeypatch):
     assert_allclose(areas["area"], areas["predicted_area"], rtol=0.5)
 
 
+@pytest.mark.slow
 def test_quantile_study(tmp_path, monkeypatch):
     monkeypatch.setattr(quantiles, "SIZES", (100,))
     main(["quantiles", "--replicates", "100", "--out", str(tmp_path)])
