@@ -11,7 +11,7 @@ from eljax.base.program import nested_jaxprs
 _CELL_BYTES = 8
 # All that a CPU batch holds stays in the cache, and it waits only for its own slowest member.
 _CPU_CELLS = 2**20
-_CPU_MOST = 2**9
+_CPU_MOST = 2**10
 # Searches that start again by other routes have a few very slow members.
 _DEEP_LOOPS, _CPU_MOST_DEEP = 3, 2**5
 # An accelerator needs tens of millions of cells a kernel to hide the cost of launching it.
