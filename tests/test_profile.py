@@ -46,6 +46,13 @@ def test_the_edge_of_the_hull_with_a_nuisance_parameter():
     assert_allclose(fit.test({0: near}).statistic, alone, rtol=1e-6)
 
 
+def test_a_variance_of_zero_in_a_large_sample_is_outside_the_hull():
+    assert (
+        el.variance(np.random.default_rng(0).normal(size=3000)).test({"variance": 0.0}).statistic
+        == np.inf
+    )
+
+
 def test_a_curved_hypothesis_next_to_the_hull():
     t = PAIR[:, 0]
     fit, most = el.mean(np.c_[t, t**2]), np.ptp(t) ** 2 / 4

@@ -30,6 +30,9 @@ _FAR, _LEVEL = 1e7, 1e-3
 # barrier when the slope times the distance left exceeds 2n. The walk waits for this many times
 # as much, and for standard errors to have shrunk by the same factor.
 _BARRIER = 100
+# Towards a variance of zero, say, the mass crowds onto ever fewer rows, and each new choice of
+# them takes steps. A walk that is still short of its target after so many has found no way there.
+_LONG_CRAWL, _CRUSHED = 120, 10
 # A further walk has this many steps after its detour to do better than the best so far.
 _PATIENCE = 5
 # The walk is as near to a wall as floating point allows.
@@ -157,6 +160,11 @@ def merit(state: Walk, track: Track) -> Array:
     return -state.here.value if track.goal is None else state.s
 
 
+def is_crushed(model: LocalModel, plan: Search) -> Array:
+    """Whether the typical row has less than a hundredth of its share of the mass."""
+    return model.value > _CRUSHED * plan.units
+
+
 def _give_up(state: Walk, condition: Array) -> Walk:
     return state._replace(ending=jnp.where(condition, jnp.int32(Ending.EXHAUSTED), state.ending))
 
@@ -222,6 +230,7 @@ def _propose(state: Walk, track: Track, unit: Array, plan: Search) -> Walk:
     if track.goal is None:
         rise = dot(here.gradient, along) * wanted
         blocked |= near & (stiffness > _BARRIER * unit) & (rise > _BARRIER * 2 * plan.units)
+        blocked |= (state.taken > _LONG_CRAWL) & is_crushed(here, plan) & (s_step != wanted)
         unbounded = jnp.bool_(False)
     else:
         # Where the statistic levels off, every step is small without the goal being near.

@@ -14,12 +14,14 @@ from eljax.base.pytree import Array, select
 from eljax.solvers.expansion import Surface
 from eljax.solvers.linalg import dot
 from eljax.solvers.local_model import LocalModel, Track, length
-from eljax.solvers.path import Detour, Ending, Search, Walk, merit, set_out, walk
+from eljax.solvers.path import Detour, Ending, Search, Walk, is_crushed, merit, set_out, walk
 
 # How far aside each further walk strays, in units of the root of the statistic.
 # The later ones are for statistics above n, whose basins are many and narrow.
 _DISTANCES = np.array([1, 2, 4, 1.5, 3, 8, 0.25, 0.5, 0.75, 0.12, 0.37, 6]).repeat(2)
 _USUAL_WALKS = 12
+# From this size on, other routes are not worth their time once the mass is crushed.
+_LARGE_SAMPLE = 200
 _DETOUR_STEPS = 4
 # A walk to a curved hypothesis that takes longer than this has met a fold or a pole.
 _STRAIGHT_WALK = 6
@@ -84,6 +86,8 @@ def search(
         suspect |= (end.taken > _EASY_WALK) & (end.value > plan.units / 20 + plan.units**2 / 1000)
         suspect |= curved & (end.taken > _STRAIGHT_WALK)
         suspect &= (end.taken > 0) & (end.ending != Ending.UNBOUNDED)
+        if not curved:
+            suspect &= ~is_crushed(end.here, plan) | (plan.units < _LARGE_SAMPLE)
         # Where no walk arrives, one that meets the hull says more than one that ran out of steps.
         better = (score(end) > score(best)) | (best.ending == Ending.EXHAUSTED)
         best = select(~further | better, end, best)
