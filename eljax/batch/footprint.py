@@ -28,6 +28,7 @@ class Footprint(NamedTuple):
     largest: int
     peak: int
     loops: int  # how deep its loops of unknown length are nested
+    lanes: int  # how many searches it runs side by side itself, as a bootstrap does
 
     @property
     def peak_bytes(self) -> int:
@@ -38,9 +39,8 @@ class Footprint(NamedTuple):
 def batch_size(needs: Footprint, device: Any) -> int:
     """A power of two that does not depend on the number of replicates, which would recompile."""
     if device.platform == "cpu":
-        size = min(
-            _CPU_CELLS / needs.peak, _CPU_MOST_DEEP if needs.loops >= _DEEP_LOOPS else _CPU_MOST
-        )
+        most = _CPU_MOST_DEEP if needs.loops >= _DEEP_LOOPS else _CPU_MOST
+        size = min(_CPU_CELLS / needs.peak, most / needs.lanes)
     else:
         stats = device.memory_stats() or {}  # Not every allocator keeps them.
         room = stats.get("bytes_limit", _UNKNOWN_MEMORY) * _MEMORY_SHARE / needs.peak_bytes
@@ -60,7 +60,7 @@ def footprint(jaxpr: Jaxpr, varying: Sequence[bool]) -> Footprint:
             stored.update(_variables(eqn.invars))
 
     alive = {v: _cells(v) for v, varies in zip(jaxpr.invars, varying, strict=True) if varies}
-    largest, peak, loops = 1, 1, 0
+    largest, peak, loops, lanes = 1, 1, 0, 1
     for position, eqn in enumerate(jaxpr.eqns):
         inputs = [not isinstance(atom, Literal) and atom in alive for atom in eqn.invars]
         if not any(inputs):
@@ -72,10 +72,17 @@ def footprint(jaxpr: Jaxpr, varying: Sequence[bool]) -> Footprint:
         largest = max([largest, *outputs.values(), *(needs.largest for needs in inner)])
         peak = max(peak, sum(alive.values()) + max((needs.peak for needs in inner), default=0))
         loops = max([loops, *(needs.loops + (eqn.primitive.name == "while") for needs in inner)])
+        lanes = max([lanes, _lanes(eqn), *(needs.lanes for needs in inner)])
         for variable in _variables(eqn.invars):
             if last_use[variable] == position:
                 alive.pop(variable, None)
-    return Footprint(largest, peak, loops)
+    return Footprint(largest, peak, loops, lanes)
+
+
+def _lanes(eqn: Any) -> int:
+    """Under `vmap`, a loop's condition has an entry for each member."""
+    is_loop = eqn.primitive.name == "while"
+    return _cells(eqn.params["cond_jaxpr"].jaxpr.outvars[0]) if is_loop else 1
 
 
 def _nested(eqn: Any, inputs: list[bool]) -> Iterator[tuple[Jaxpr, list[bool]]]:
