@@ -17,8 +17,8 @@ from benchmarks.harness import Peer, duration, measure, r_version, row, run_peer
 
 _SIZES = (70, 7000)
 _RESAMPLES = 199
-# A batch of this many rows in all takes a fraction of a second.
-_SIMULATED_ROWS = 30_000
+# A simulation grows until it takes this long, so that tracing the analysis counts for little.
+_SIMULATED_SECONDS = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +144,7 @@ def _eager(model: Model, question: str, n: int) -> str:
 
 
 def _simulated(model: Model, question: str, n: int) -> str:
-    count = max(_SIMULATED_ROWS // n // (1 if question in ("fit", "test", "confint") else 8), 2)
+    count = 2
 
     def run() -> Any:
         return el.simulate(
@@ -152,10 +152,13 @@ def _simulated(model: Model, question: str, n: int) -> str:
             lambda key: jax.random.normal(key, (n, 6)),
             count,
             seed=0,
-            batch=min(count // 2, 32),
             progress=False,
             on_failure="keep",
         )
 
-    timing = measure(run, seconds=0.2)
-    return f"{duration(timing.cold)} / {duration(timing.warm / count)}"
+    first = timing = measure(run, seconds=0)
+    # A short batch costs as much as a full one, so the time must also have begun to grow.
+    while timing.warm < max(_SIMULATED_SECONDS, 2 * first.warm):
+        count *= 4
+        timing = measure(run, seconds=0)
+    return f"{duration(first.cold)} / {duration(timing.warm / count)}"

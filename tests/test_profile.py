@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import eljax as el
+from validation import slow
 
 RANDOM = np.random.default_rng(0)
 PAIR = RANDOM.gamma(2.0, size=(40, 2))
@@ -26,16 +27,17 @@ def least_on_a_line(rows_at, low, high):
 
 def test_small_regressions_reach_the_lowest_of_several_minima():
     random, several = np.random.default_rng(10), 0
-    for _ in range(25):
+    for _ in range(300):
         z = random.normal(size=(3, 10))
         design = np.c_[np.ones(10), z[0], z[1] ** 2]
         residual = 1 + z[2] * z[1] ** 2
         found = el.lm(residual, design).test({1: 0.0, 2: 0.0}).statistic
-        grid = np.linspace(residual.min(), residual.max(), 300)
-        curve = np.array([el.solve_dual(design * (residual - a)[:, None]).statistic for a in grid])
+        # As many intercepts between each two residuals, however close those are.
+        grid = np.quantile(residual, np.linspace(0, 1, 73))
+        curve = slow.owen(design * (residual - grid[:, None])[..., None])
         several += ((curve[1:-1] < curve[2:]) & (curve[1:-1] < curve[:-2])).sum() > 1
-        assert found <= curve.min() + 1e-6 or curve.min() > 25
-    assert several > 5
+        assert found <= curve.min() + 1e-6
+    assert several > 60
 
 
 def test_the_edge_of_the_hull_with_a_nuisance_parameter():
@@ -47,10 +49,15 @@ def test_the_edge_of_the_hull_with_a_nuisance_parameter():
 
 
 def test_a_variance_of_zero_in_a_large_sample_is_outside_the_hull():
-    assert (
-        el.variance(np.random.default_rng(0).normal(size=3000)).test({"variance": 0.0}).statistic
-        == np.inf
-    )
+    x = np.random.default_rng(0).normal(size=3000)
+    assert el.fit(el.equations.variance, x, np.array([0.0, 1.0])).test({1: 0.0}).statistic == np.inf
+
+
+def test_a_ready_made_variance_of_zero_needs_no_search():
+    fit = el.variance(PAIR[:, 0], max_steps=8)
+    assert fit.test({"variance": 0.0}).status == el.Status.OUTSIDE_HULL
+    assert el.variance(PAIR[:, 0] - 2, max_steps=8).test({"mean": 0.0}).statistic < 5
+    assert el.variance(PAIR[:, 0], adjusted=True).test({"variance": 0.0}).statistic < np.inf
 
 
 def test_a_curved_hypothesis_next_to_the_hull():

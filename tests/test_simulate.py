@@ -272,6 +272,16 @@ def test_shared_and_unused_arrays_do_not_shrink_the_batch():
     assert batch_size(needs_of(10**7), cpu) == 1
 
 
+def test_a_replicate_with_a_batch_of_its_own_narrows_the_batch():
+    def halvings(x):
+        return jax.lax.while_loop(lambda x: x > 1, lambda x: x / 2, x)
+
+    cpu = types.SimpleNamespace(platform="cpu")
+    alone = footprint(jax.make_jaxpr(halvings)(1.0).jaxpr, [True])
+    nested = footprint(jax.make_jaxpr(jax.vmap(halvings))(np.ones(64)).jaxpr, [True])
+    assert batch_size(alone, cpu) == 64 * batch_size(nested, cpu)
+
+
 def test_an_accelerator_is_filled_but_not_exhausted():
     def card(gigabytes):
         stats = {"bytes_limit": gigabytes * 2**30}

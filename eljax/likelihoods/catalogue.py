@@ -38,6 +38,7 @@ class Variance(Equations):
     """A row is a number."""
 
     paired = True
+    positive = (1,)
 
     def __call__(self, theta: Array, row: Any) -> Array:
         return equations.variance(theta, row)
@@ -52,6 +53,7 @@ class Correlation(Equations):
     """A row is the vector (x, y)."""
 
     paired = True
+    positive = (3, 4)
 
     def __call__(self, theta: Array, row: Any) -> Array:
         return equations.correlation(theta, row[0], row[1])

@@ -12,6 +12,8 @@ class Equations:
     paired: ClassVar[bool] = False
     # Whether the equations are a function of the row, less the parameters.
     is_mean: ClassVar[bool] = False
+    # The parameters that positive masses cannot take to zero or below.
+    positive: ClassVar[tuple[int, ...]] = ()
 
     def __call__(self, theta: Array, row: Any) -> Array:
         """The vector of equations, for the flat parameter vector and one observation."""

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.compiled import compiled
-from eljax.base.pytree import Array, record, replace, static
+from eljax.base.pytree import Array, record, replace, select, static
 from eljax.base.status import Status, nan_unless_ok, worst
-from eljax.likelihoods.base import Likelihood, Solution
+from eljax.likelihoods.base import Constrained, Likelihood, Solution
 from eljax.likelihoods.equations import Equations
 from eljax.likelihoods.estimation import Estimate, estimate
 from eljax.likelihoods.plugin import plug_in
@@ -90,6 +90,9 @@ class Moments(SmoothLikelihood):
     def statistic(self, theta: Array, inner: Any) -> Array:
         return self.sample.statistic(theta, inner)
 
+    def crossings(self, theta: Array, direction: Array) -> Array:
+        return self.sample.crossings(theta, direction)
+
     def at(self, theta: Array) -> tuple[Array, Array]:
         sample = self.sample
         if self.is_resample and not sample.adjusted and len(self.drift) <= MOST_SHARED_EQUATIONS:
@@ -97,6 +100,18 @@ class Moments(SmoothLikelihood):
             return shared_statistic(values, sample.weights, sample.divergence, self.settings)
         dual = sample.solve(theta, self.settings)
         return dual.statistic, dual.status
+
+    def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        sample, positive = self.sample, self.sample.equations.positive
+        has_hull = sample.divergence_name != "euclidean" and not sample.adjusted
+        if not (positive and has_hull and quantity.selects):
+            return super().constrain(quantity, value)
+        # A summary tests a variance of zero, to which a search would crawl for hundreds of steps.
+        impossible = (jnp.isin(quantity.involved, jnp.array(positive)) & (value <= 0)).any()
+        value = jnp.where(impossible, quantity(self.solution.estimate), value)
+        found = super().constrain(quantity, value)
+        outside = Constrained(jnp.inf, jnp.nan, jnp.int32(Status.OUTSIDE_HULL))
+        return select(impossible, outside, found)
 
     def variant(self, method: Any, quantity: Quantity) -> Likelihood:
         return plug_in(self, method, quantity)

@@ -90,6 +90,13 @@ class Sample:
         multiplier = exact_multiplier(values, weights, inner, self.divergence)
         return objective(row_scores(values, weights, multiplier), weights, self.divergence)
 
+    def crossings(self, theta: Array, direction: Array) -> Array:
+        values, slopes = jax.jvp(self.values, (theta,), (direction,))
+        scales = dot(values**2, self.dual_weights)
+        scaled = slopes / jnp.where(scales > 0, scales, 1.0)[:, None]
+        distances = -(scaled * values).sum(0) / (scaled * slopes).sum(0)
+        return jnp.where(self.dual_weights > 0, distances, jnp.nan)
+
 
 def sample_moments(theta: Array, sample: Sample) -> tuple[Array, Array]:
     """The sample in the form that the root finder takes."""

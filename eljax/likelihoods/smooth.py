@@ -40,6 +40,9 @@ class SmoothLikelihood(Likelihood):
     def statistic(self, theta: Array, inner: Any) -> Array:
         raise NotImplementedError
 
+    def crossings(self, theta: Array, direction: Array) -> Array | None:
+        return None
+
     def at(self, theta: Array) -> tuple[Array, Array] | None:
         """The statistic and a status by a direct solve, if there is one. It needs no search."""
         return None

@@ -37,3 +37,9 @@ class Surface(Protocol):
 
     def statistic(self, theta: Array, inner: Any) -> Array:
         """The statistic where `inner` is solved, with exact derivatives in theta and the data."""
+
+    def crossings(self, theta: Array, direction: Array) -> Array | None:
+        """How far along `direction` each row's equations come nearest to zero, if it has rows.
+
+        A row without weight has NaN.
+        """

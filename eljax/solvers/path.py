@@ -96,6 +96,7 @@ class Detour(NamedTuple):
     waypoint: Array
     steps: Array  # 0 for no detour
     to_beat: Array  # the `merit` of the best walk so far
+    jumps: Array  # whether to spend the steps at the waypoint itself, on the inner problem
 
 
 def set_out(start: LocalModel, s: Array) -> Walk:
@@ -122,19 +123,24 @@ def walk(
         if detour is not None:
             straying = state.taken < detour.steps
             share = state.stride / _FIRST_RADIUS / (detour.steps - state.taken)
+            share = jnp.where(detour.jumps, 1.0, share)
             aside = here.theta + share * (detour.waypoint - here.theta)
             theta, move = jnp.where(straying, aside, theta), jnp.where(straying, 0.0, move)
         expansion = surface.expand(theta, here.frame, here.inner, here.drift, move)
         there = model_from(track.quantity, theta, here, expansion)
         kept, radius, stride = _judge(state, there, settings)
+        lost = expansion.error == GAVE_UP
         if detour is not None:
             strayed = there.usable, state.radius, state.stride / jnp.where(there.usable, 1, 2)
             kept, radius, stride = select(straying, strayed, (kept, radius, stride))
+            landing = straying & detour.jumps
+            here = here._replace(inner=select(landing, expansion.inner, here.inner))
+            lost |= landing & ~kept & (state.taken + 1 == detour.steps)
         here, s = select(kept, (there, _place(there, track)), (here, state.s))
         moved = propose(
             state._replace(here=here, s=s, radius=radius, stride=stride, taken=state.taken + 1)
         )
-        return _give_up(moved, expansion.error == GAVE_UP)
+        return _give_up(moved, lost)
 
     def propose(state: Walk) -> Walk:
         state = _propose(state, track, unit, plan)

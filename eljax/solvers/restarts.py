@@ -1,7 +1,9 @@
 """More walks, by other routes, where one walk may have found only a local minimum.
 
 The profile of a regression has a basin for each choice of the rows that give way. That matters
-once the statistic is not small beside the number of rows.
+once the statistic is not small beside the number of rows. With very few rows, a basin may lie
+between the points where two residuals change sign, however close those are, so walks also start
+in each such gap.
 """
 
 from typing import Any
@@ -27,6 +29,11 @@ _DETOUR_STEPS = 4
 _STRAIGHT_WALK = 6
 # Any walk longer than this has met rows of high leverage, and a small sample may have low rivals.
 _EASY_WALK = 4
+# The gaps are tried for this many rows at most. Longer arrays than the second figure cannot be
+# padding for so few, and are spared compiling it.
+_FEW_ROWS, _FEW_ROWS_PADDED = 32, 128
+# With several free directions, the gaps are those on this many lines.
+_LINES = 6
 
 
 def is_doubtful(statistic: Array, plan: Search) -> Array:
@@ -56,17 +63,35 @@ def search(
     directions = np.random.RandomState(0).standard_normal((len(_DISTANCES) // 2, size))
     directions = np.stack([directions, -directions], axis=1).reshape(-1, size)
 
-    def waypoint(index: Array, best: Walk) -> Array:
+    def offsets(index: Array, best: Walk) -> tuple[Array, Array]:
+        """Along the fit's frame: the way to the hypothesis, and a direction within it."""
         aside = jnp.asarray(directions)[index]
         if curved:
-            ahead = jnp.zeros(size)
-        else:
-            aside -= dot(start.shortest, dot(start.slopes, aside))
-            place = 0.0 if track.goal is None else best.s
-            ahead = dot(start.shortest, track.anchor + place * track.direction - start.level)
+            return jnp.zeros(size), aside
+        place = 0.0 if track.goal is None else best.s
+        ahead = dot(start.shortest, track.anchor + place * track.direction - start.level)
+        return ahead, aside - dot(start.shortest, dot(start.slopes, aside))
+
+    def waypoint(index: Array, best: Walk) -> Array:
+        ahead, aside = offsets(index, best)
         height = jnp.minimum(best.value - start.value, plan.units)
         aside *= jnp.asarray(_DISTANCES)[index] * jnp.sqrt(jnp.maximum(height, 1.0)) / length(aside)
         return start.theta + dot(start.frame, ahead + aside)
+
+    rows = jax.eval_shape(surface.crossings, start.theta, start.theta)
+    has_gaps = not curved and track.goal is None
+    has_gaps &= rows is not None and len(rows) <= _FEW_ROWS_PADDED
+    lines = 1 if size - len(start.level) == 1 else _LINES
+
+    def gap(index: Array, best: Walk) -> tuple[Array, Array]:
+        """The middle of a gap on a line through the best point, and how many there are to try."""
+        ahead, aside = offsets(2 * (index % lines), best)
+        centre = jnp.where(
+            best.ending == Ending.ARRIVED, best.theta, start.theta + dot(start.frame, ahead)
+        )
+        direction = dot(start.frame, aside)
+        distance, count = _gap_after(surface.crossings(centre, direction), index // lines)
+        return centre + distance * direction, jnp.where(count <= _FEW_ROWS, count * lines, 0)
 
     def score(end: Walk) -> Array:
         failed = end.ending == Ending.EXHAUSTED
@@ -77,8 +102,11 @@ def search(
     def attempt(state: tuple[Array, Walk, Array]) -> tuple[Array, Walk, Array]:
         count, best, _ = state
         further = count > 0
+        middle, gaps = gap(count - 1, best) if has_gaps else (start.theta, 0)
+        jumps = (count <= gaps) if has_gaps else False
         to_beat = jnp.where(further, score(best), -jnp.inf)
-        detour = Detour(waypoint(count - 1, best), further * _DETOUR_STEPS, to_beat)
+        point = jnp.where(jumps, middle, waypoint(count - gaps - 1, best))
+        detour = Detour(point, further * _DETOUR_STEPS, to_beat, jumps)
         begin = start if first is None else select(further, start, first)
         end = walk(surface, track, plan, begin, s, detour)
 
@@ -92,8 +120,16 @@ def search(
         better = (score(end) > score(best)) | (best.ending == Ending.EXHAUSTED)
         best = select(~further | better, end, best)
         extreme = (best.value > plan.units) | (best.ending != Ending.ARRIVED)
-        again = count < jnp.where(extreme, len(_DISTANCES), _USUAL_WALKS)
+        again = count - gaps < jnp.where(extreme, len(_DISTANCES), _USUAL_WALKS)
         return count + 1, best, jnp.where(further, again, suspect)
 
     state = jnp.int32(0), set_out(start, s), jnp.bool_(True)
     return jax.lax.while_loop(lambda state: state[2], attempt, state)[1]
+
+
+def _gap_after(crossings: Array, index: Array) -> tuple[Array, Array]:
+    """Halfway from the crossing at `index` to the next larger one, and the number of crossings."""
+    exists = jnp.isfinite(crossings)
+    own = crossings[jnp.argmax(jnp.cumsum(exists) > index)]
+    following = jnp.where(exists & (crossings > own), crossings, jnp.inf).min()
+    return jnp.where(following < jnp.inf, (own + following) / 2, own + 1), exists.sum()
