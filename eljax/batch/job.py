@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -23,21 +24,26 @@ _KEPT = 64
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
-    """A traced `function(key, operands)`. `results` is the tree of one replicate's shapes."""
+    """A traced `function(key, operands)`. `results` is the tree of one replicate's shapes.
+
+    The jaxpr takes the key, and those leaves of the operands that are `used`.
+    """
 
     jaxpr: Jaxpr
     constants: Sequence[Array]
     results: Any
     needs: Footprint
+    used: Sequence[bool]
 
     @classmethod
     def trace(cls, function: Callable[[Array, Any], Any], key: Any, operands: Any) -> "Job":
         """Trace `function`, whose arguments may be shapes."""
         closed, results = jax.make_jaxpr(function, return_shape=True)(key, operands)
         # What the results don't use, such as a fit's covariance, would shrink the batch.
-        jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)
-        varying = [position == 0 for position in range(len(jaxpr.invars))]
-        return cls(jaxpr, closed.consts, results, footprint(jaxpr, varying))
+        is_key = [position == 0 for position in range(len(closed.jaxpr.invars))]
+        jaxpr, used = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), is_key)
+        needs = footprint(jaxpr, is_key[: len(jaxpr.invars)])
+        return cls(jaxpr, closed.consts, results, needs, used[1:])
 
     def batch(self, root: Array, indices: Array, leaves: Sequence[Array]) -> list[Array]:
         """The leaves of the results of the replicates at `indices`, stacked."""
@@ -88,7 +94,7 @@ class Runner:
     ) -> None:
         self.job, self.devices, self.batch = job, tuple(devices), batch
         self.step = self.batch * len(devices)
-        self._arguments = root, jax.tree.leaves(operands)
+        self._arguments = root, list(itertools.compress(jax.tree.leaves(operands), job.used))
 
     def prepare(self) -> Callable[[int, int], list[np.ndarray]]:
         """Compile, and give the function from `first, stop` to those replicates' leaves."""

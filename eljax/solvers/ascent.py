@@ -9,6 +9,8 @@ from eljax.base.pytree import Array
 from eljax.solvers.divergences import Divergence
 from eljax.solvers.linalg import cross, dot, eliminate, gram_in_blocks
 
+_BOLDEST_FALL = 0.7
+
 
 class Columns(Protocol):
     """The r × n values. Those without weight count as zero."""
@@ -84,12 +86,19 @@ class Ascent(NamedTuple):
 
 
 def ascend(
-    columns: Columns, weights: Array, z: Array, divergence: Divergence, goal: Array, limit: Array
+    columns: Columns,
+    weights: Array,
+    z: Array,
+    divergence: Divergence,
+    goal: Array,
+    limit: Array,
+    bold: bool = False,
 ) -> Ascent:
     """Step until a step's size is at most `goal`, or it separates, or `limit` are taken.
 
     The loop needs no logarithm: how far each row moves, relative to itself, both damps a step
-    and ends the loop.
+    and ends the loop. `bold` steps have Halley's length. Fewer are needed, but none is sure to
+    gain, and they do not recognise a face of the hull.
     """
 
     def unfinished(state: Ascent) -> Array:
@@ -100,13 +109,17 @@ def ascend(
         factor, _ = eliminate(columns.gram(weights * divergence.curvature(z)))
         white = dot(factor, columns.total(weights * divergence.slope(z)))
         step = dot(white, factor)
-        change, leeway = columns.scores(step), columns.leeway(step)
+        change, leeway = columns.scores(step), None if bold else columns.leeway(step)
         relative = change * divergence.sensitivity(z)
         fall, size = -relative.min(), jnp.abs(relative).max()
         separates = (size > 0.5) & (fall <= 0 if leeway is None else (change + leeway).min() >= 0)
-        share = jnp.where(fall < 0.5, 1.0, divergence.damping(fall))
-        moved, decrement = state.moved + share * step, dot(white, white)
-        z += share * change
+        decrement = dot(white, white)
+        if bold:
+            skew = dot(weights, relative**3) / jnp.maximum(decrement, 1e-300)
+            share = 1 / jnp.maximum(jnp.maximum(1 - skew, 0.5), fall / _BOLDEST_FALL)
+        else:
+            share = jnp.where(fall < 0.5, 1.0, divergence.damping(fall))
+        z, moved = z + share * change, state.moved + share * step
         return Ascent(z, moved, step, factor, decrement, size, separates, state.taken + 1)
 
     count = len(columns.values)

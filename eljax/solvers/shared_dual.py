@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from eljax.base.pytree import Array
+from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status, nan_unless_ok
 from eljax.solvers.ascent import ascend
 from eljax.solvers.divergences import Divergence
@@ -23,6 +23,8 @@ from eljax.solvers.settings import Settings
 MOST_SHARED_EQUATIONS = 16
 # Shared values cannot be whitened afresh near a face, so one must be recognised sooner.
 _FACE_ANGLE = 1e-9
+# A batch waits for its slowest member, which bold steps usually finish within this many.
+_BOLD_STEPS = 8
 
 
 class _SharedColumns(NamedTuple):
@@ -59,8 +61,13 @@ def shared_statistic(
         white, white[high] * white[low], jnp.sqrt((white**2).sum(0)), jnp.minimum(counts, 1.0)
     )
     # A last step of this size leaves an error in the statistic below the tolerance.
-    goal = (settings.tol / counts.sum()) ** 0.25
-    ascent = ascend(columns, counts, jnp.zeros_like(counts), divergence, goal, settings.max_steps)
+    goal = jnp.sqrt(jnp.sqrt(settings.tol / counts.sum()))
+    limit = min(_BOLD_STEPS, settings.max_steps)
+    ascent = ascend(columns, counts, jnp.zeros_like(counts), divergence, goal, limit, bold=True)
+    finished = (ascent.size <= goal) | ascent.separates
+    steps_left = jnp.where(finished, 0, settings.max_steps - limit)
+    rest = ascend(columns, counts, ascent.z, divergence, goal, steps_left)
+    ascent = select(finished, ascent._replace(z=rest.z), rest)
     status = first_status(
         (ascent.size <= goal, Status.CONVERGED),
         (ascent.separates, Status.OUTSIDE_HULL),
