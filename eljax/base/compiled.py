@@ -22,6 +22,10 @@ COMPILER_OPTIONS: dict[str, Any] = {
 if jax.__version_info__ < (0, 10):
     # The older code generator, which later versions lack, takes half as long for the same speed.
     COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+elif jax.__version_info__ < (0, 13):
+    # Handing small sums to a library makes a simulation up to 2.5 times slower. The option is
+    # experimental and an unknown one is an error, so later versions go without it.
+    COMPILER_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
 
 
 def current_trace() -> Any:
