@@ -1,6 +1,7 @@
 """`simulate` on one device. The analyses are small, since each one compiles."""
 
 import _thread
+import signal
 import threading
 import types
 
@@ -231,14 +232,22 @@ def test_a_bar_appears_when_asked_for_or_when_the_run_is_long(capsys, monkeypatc
     assert not shows(False)
 
 
-def test_an_interrupt_starts_no_further_batch():
+@pytest.fixture
+def interruptible():
+    """A process that a shell starts in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_interrupt_starts_no_further_batch(interruptible):
     seen, released = [], threading.Event()
 
     def note(x):
         seen.append(x)
         if x is seen[0]:
             _thread.interrupt_main()
-        released.wait(60)
+        assert released.wait(60)
 
     def analysis(x):
         jax.debug.callback(note, x)

@@ -106,5 +106,6 @@ def test_a_sample_accepts_exactly_up_to_its_critical_value(count):
     sample = Resampled(np.random.RandomState(0).chisquare(2, count).round(2), None)
     for level, alpha in [(0.5, 0.5), (0.9, 0.1), (0.95, 0.05), (0.99, 0.01)]:
         critical = sample.critical(np.float64(level))
-        assert sample.tail(critical) > alpha
-        assert critical == np.inf or sample.tail(critical + 1e-9) <= alpha
+        # A statistic that differs from a simulated one only by rounding ties with it.
+        assert sample.tail(critical * (1 + 1e-12)) > alpha
+        assert critical == np.inf or sample.tail(critical * (1 + 2e-8)) <= alpha
