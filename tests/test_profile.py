@@ -175,3 +175,21 @@ def test_plugin_weight_when_the_whole_model_has_too_many_equations():
     )
     # The product has variance 9, of which 2² × ½ goes, and twice 2 × 2, with the estimated mean.
     assert_allclose([statistics.mean(), weights.mean()], (9 + 2 - 8) / 9, rtol=0.1)
+
+
+@pytest.mark.slow
+def test_an_estimate_that_runs_off_along_a_plateau_is_a_failure():
+    def weakly_instrumented(draws):
+        x, y, z = draws[0].round(), (draws[0] + draws[1]).round(), draws[2]
+        design, instruments = jnp.c_[np.ones(10), x], jnp.c_[np.ones(10), z, x**3]
+        return el.iv(y, design, instruments, divergence="euclidean")
+
+    fits = el.simulate(
+        weakly_instrumented,
+        lambda key: jax.random.normal(key, (3, 10)),
+        600,
+        seed=0,
+        on_failure="keep",
+    )
+    assert fits.ok.mean() > 0.9
+    assert np.abs(fits.estimate[fits.ok]).max() < 1e6

@@ -19,6 +19,9 @@ from eljax.solvers.path import Search
 from eljax.solvers.profile import Optimum, minimise
 from eljax.solvers.settings import Settings
 
+# A search that ends this many standard errors away has followed a plateau towards infinity.
+_RUNAWAY = 1e7
+
 
 def for_start(settings: Settings) -> Settings:
     """The settings of the GMM search, which only has to come near."""
@@ -47,10 +50,11 @@ def least_statistic(
     share = Linear(jnp.eye(size + 1)[-1:], jnp.array([size]), selects=True)
     model = model_at_estimate(share, start, jax.scipy.linalg.block_diag(frame, error), 0.0, *origin)
     found = minimise(shifted, share, jnp.zeros(1), Search(model, units, False, settings))
+    ran_away = ((found.theta - start)[:-1] ** 2 > _RUNAWAY**2 * (frame**2).sum(1)).any()
     status = first_status(
         (~usable, status),
         (found.status == Status.OUTSIDE_HULL, Status.NOT_ESTIMABLE),
-        (found.status != Status.CONVERGED, Status.NOT_CONVERGED),
+        ((found.status != Status.CONVERGED) | ran_away, Status.NOT_CONVERGED),
     )
     least = nan_unless_ok(status, not_negative(found.value))
     return Optimum(found.theta[:-1], least, status, found.inner)

@@ -2,8 +2,8 @@
 
 The profile of a regression has a basin for each choice of the rows that give way. That matters
 once the statistic is not small beside the number of rows. With very few rows, a basin may lie
-between the points where two residuals change sign, however close those are, so walks also start
-in each such gap.
+between the points where two residuals change sign, however close those are, so the last walks
+start in each such gap.
 """
 
 from typing import Any
@@ -91,7 +91,7 @@ def search(
         )
         direction = dot(start.frame, aside)
         distance, count = _gap_after(surface.crossings(centre, direction), index // lines)
-        return centre + distance * direction, jnp.where(count <= _FEW_ROWS, count * lines, 0)
+        return centre + distance * direction, jnp.where(plan.units <= _FEW_ROWS, count * lines, 0)
 
     def score(end: Walk) -> Array:
         failed = end.ending == Ending.EXHAUSTED
@@ -102,10 +102,11 @@ def search(
     def attempt(state: tuple[Array, Walk, Array]) -> tuple[Array, Walk, Array]:
         count, best, _ = state
         further = count > 0
-        middle, gaps = gap(count - 1, best) if has_gaps else (start.theta, 0)
-        jumps = (count <= gaps) if has_gaps else False
+        beyond = count - 1 - len(_DISTANCES)
+        middle, gaps = gap(beyond, best) if has_gaps else (start.theta, 0)
+        jumps = (beyond >= 0) if has_gaps else False
         to_beat = jnp.where(further, score(best), -jnp.inf)
-        point = jnp.where(jumps, middle, waypoint(count - gaps - 1, best))
+        point = jnp.where(jumps, middle, waypoint(count - 1, best))
         detour = Detour(point, further * _DETOUR_STEPS, to_beat, jumps)
         begin = start if first is None else select(further, start, first)
         end = walk(surface, track, plan, begin, s, detour)
@@ -119,8 +120,9 @@ def search(
         # Where no walk arrives, one that meets the hull says more than one that ran out of steps.
         better = (score(end) > score(best)) | (best.ending == Ending.EXHAUSTED)
         best = select(~further | better, end, best)
-        extreme = (best.value > plan.units) | (best.ending != Ending.ARRIVED)
-        again = count - gaps < jnp.where(extreme, len(_DISTANCES), _USUAL_WALKS)
+        extreme = best.value > plan.units * jnp.where(plan.units <= _FEW_ROWS, 2 / 3, 1)
+        extreme |= best.ending != Ending.ARRIVED
+        again = count < jnp.where(extreme, len(_DISTANCES) + gaps, _USUAL_WALKS)
         return count + 1, best, jnp.where(further, again, suspect)
 
     state = jnp.int32(0), set_out(start, s), jnp.bool_(True)
