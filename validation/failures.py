@@ -72,6 +72,20 @@ def section_41(n):
     return Design(lambda key: regression.draw(key, n), tests, check)
 
 
+def one_slope(n):
+    """The same regression, with two nuisance parameters."""
+    name, truth = next(iter(regression.SLOPES.items()))
+
+    def check(data, theta):
+        return _regression(np.c_[np.ones(n), data["x1"], data["x2"]], data["y"], theta, {1: truth})
+
+    return _one(
+        lambda key: regression.draw(key, n),
+        lambda data: regression.fit(data).test({name: truth}),
+        check,
+    )
+
+
 def section_42(n):
     def tests(data):
         fit = censoring.fit(data)
@@ -192,14 +206,12 @@ def poisson(n):
     )
 
 
-MODELS = {
-    f.__name__: f
-    for f in (section_41, section_42, earnings, mean, two_means, variance, correlation, lm, poisson)
-}
+_STUDIES = section_41, one_slope, section_42, earnings
+MODELS = {f.__name__: f for f in (*_STUDIES, mean, two_means, variance, correlation, lm, poisson)}
 DESIGNS = (
     *("section_41:200", "section_41:2000", "section_42:1000", "earnings:100", "earnings:200"),
     *("mean:10", "two_means:10", "variance:10", "lm:15", "poisson:30", "correlation:20"),
-    *("section_41:10", "section_42:20", "earnings:30"),
+    *("section_41:10", "one_slope:10", "section_42:20", "earnings:30"),
 )
 
 
