@@ -1,5 +1,7 @@
 """The profile search and what is built on it, on problems with an answer by other means."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,6 +40,16 @@ def test_small_regressions_reach_the_lowest_of_several_minima():
         several += ((curve[1:-1] < curve[2:]) & (curve[1:-1] < curve[:-2])).sum() > 1
         assert found <= curve.min() + 1e-6
     assert several > 60
+
+
+def test_two_nuisance_parameters_on_ten_rows_reach_the_lowest_cell():
+    random, triples = np.random.default_rng(1), np.array([*itertools.combinations(range(10), 3)])
+    for _ in range(40):
+        z = random.normal(size=(3, 10))
+        design, y = np.c_[np.ones(10), z[1] ** 2, z[0]], z[0] + z[2] * z[1] ** 2
+        fits = (np.linalg.pinv(design[triples, :2]) @ y[triples, None])[..., 0]
+        least = slow.owen((y - fits @ design[:, :2].T)[..., None] * design).min()
+        assert el.lm(y, design).test({2: 0.0}).statistic <= least + 1e-6
 
 
 def test_the_edge_of_the_hull_with_a_nuisance_parameter():

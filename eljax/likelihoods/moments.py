@@ -17,6 +17,7 @@ from eljax.likelihoods.quantities import Quantity
 from eljax.likelihoods.resampling import draw_counts
 from eljax.likelihoods.sample import Clusters, Sample
 from eljax.likelihoods.smooth import SmoothLikelihood
+from eljax.solvers.cells import Planes
 from eljax.solvers.dual import Multiplier
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.linalg import cross, dot, whiten
@@ -90,8 +91,8 @@ class Moments(SmoothLikelihood):
     def statistic(self, theta: Array, inner: Any) -> Array:
         return self.sample.statistic(theta, inner)
 
-    def crossings(self, theta: Array, direction: Array) -> Array:
-        return self.sample.crossings(theta, direction)
+    def planes(self, theta: Array, directions: Array) -> Planes:
+        return self.sample.planes(theta, directions)
 
     def at(self, theta: Array) -> tuple[Array, Array]:
         sample = self.sample

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array, record, replace, static
 from eljax.likelihoods.equations import Equations
+from eljax.solvers.cells import Planes
 from eljax.solvers.divergences import DIVERGENCES, Divergence
 from eljax.solvers.dual import Dual, Multiplier, exact_multiplier, maximise, objective, row_scores
 from eljax.solvers.dual_expansion import evaluate_dual, expand_dual
@@ -90,12 +91,15 @@ class Sample:
         multiplier = exact_multiplier(values, weights, inner, self.divergence)
         return objective(row_scores(values, weights, multiplier), weights, self.divergence)
 
-    def crossings(self, theta: Array, direction: Array) -> Array:
-        values, slopes = jax.jvp(self.values, (theta,), (direction,))
-        scales = dot(values**2, self.dual_weights)
-        scaled = slopes / jnp.where(scales > 0, scales, 1.0)[:, None]
-        distances = -(scaled * values).sum(0) / (scaled * slopes).sum(0)
-        return jnp.where(self.dual_weights > 0, distances, jnp.nan)
+    def planes(self, theta: Array, directions: Array) -> Planes:
+        values, linear = jax.linearize(self.values, theta)
+        slopes, scales = jax.vmap(linear)(directions), dot(values**2, self.dual_weights)
+        scales = jnp.where(scales > 0, scales, 1.0)[:, None]
+        normals = (slopes[0] * slopes / scales).sum(1).T
+        offsets = (slopes[0] * values / scales).sum(0)
+        # Only a residual times a vector, as in a regression, is parallel to its own slope.
+        parallel = offsets**2 >= 0.99 * normals[:, 0] * (values**2 / scales).sum(0)
+        return Planes(normals * (parallel & (self.dual_weights > 0))[:, None], offsets)
 
 
 def sample_moments(theta: Array, sample: Sample) -> tuple[Array, Array]:

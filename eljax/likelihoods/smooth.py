@@ -9,6 +9,7 @@ from eljax.base.pytree import Array
 from eljax.base.status import worst
 from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
 from eljax.likelihoods.quantities import Quantity
+from eljax.solvers.cells import Planes
 from eljax.solvers.contour import outline
 from eljax.solvers.descent import for_optimizer
 from eljax.solvers.dual import not_negative
@@ -40,7 +41,7 @@ class SmoothLikelihood(Likelihood):
     def statistic(self, theta: Array, inner: Any) -> Array:
         raise NotImplementedError
 
-    def crossings(self, theta: Array, direction: Array) -> Array | None:
+    def planes(self, theta: Array, directions: Array) -> Planes | None:
         return None
 
     def at(self, theta: Array) -> tuple[Array, Array] | None:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 from eljax.base.pytree import Array
+from eljax.solvers.cells import Planes
 
 # The `error` of an expansion whose own solver ran out of steps. It ends the search as a failure.
 GAVE_UP = -1.0
@@ -38,8 +39,5 @@ class Surface(Protocol):
     def statistic(self, theta: Array, inner: Any) -> Array:
         """The statistic where `inner` is solved, with exact derivatives in theta and the data."""
 
-    def crossings(self, theta: Array, direction: Array) -> Array | None:
-        """How far along `direction` each row's equations come nearest to zero, if it has rows.
-
-        A row without weight has NaN.
-        """
+    def planes(self, theta: Array, directions: Array) -> Planes | None:
+        """Where each row's equations vanish, at `theta + u @ directions`, if there are rows."""

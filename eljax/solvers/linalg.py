@@ -112,6 +112,12 @@ def whiten(rows: Array, weights: Array = 1.0) -> tuple[Array, Array]:
     return jnp.where(independent[:, None], factor, 0.0), independent
 
 
+def pseudo_inverse(rows: Array) -> tuple[Array, Array]:
+    """The shortest right inverse of the independent rows, and which those are."""
+    whitener, independent = whiten(rows)
+    return dot(dot(whitener, rows).T, whitener), independent
+
+
 def map_directions(function: Callable[[Array], T], directions: Array, cells: int) -> T:
     """`function` of each row of `directions`, where one call may hold `cells` numbers.
 

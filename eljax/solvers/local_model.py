@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array
 from eljax.solvers.expansion import Expansion
-from eljax.solvers.linalg import cross, dot, eliminate, whiten
+from eljax.solvers.linalg import cross, dot, eliminate, pseudo_inverse, whiten
 
 # Where the statistic is flat, the frame grows by at most the inverse root of this in a step.
 _LEAST_CURVATURE = 1e-6
@@ -126,7 +126,7 @@ def model_from(quantity: Any, theta: Array, last: LocalModel, expansion: Expansi
     normal, fit_frame = shortest, None
     if quantity.curved:
         fit_frame = dot(dot(rescale, metric), last.fit_frame)
-        normal = dot(fit_frame, _pseudo_inverse(dot(slopes, fit_frame))[0])
+        normal = dot(fit_frame, pseudo_inverse(dot(slopes, fit_frame))[0])
         prices = dot(gradient, normal)
         priced = jax.hessian(lambda u: dot(prices, quantity(theta + dot(frame, u))))
         hessian = hessian - priced(jnp.zeros_like(gradient))
@@ -163,15 +163,10 @@ def length(step: Array) -> Array:
     return jnp.sqrt(dot(step, step))
 
 
-def _pseudo_inverse(rows: Array) -> tuple[Array, Array]:
-    whitener, independent = whiten(rows)
-    return dot(dot(whitener, rows).T, whitener), independent
-
-
 def _constraints(quantity: Any, theta: Array, frame: Array) -> tuple[Array, ...]:
     jacobian = quantity.jacobian(theta)
     slopes = dot(jacobian, frame)
-    shortest, independent = _pseudo_inverse(slopes)
+    shortest, independent = pseudo_inverse(slopes)
     spreads = jnp.sqrt((frame**2).sum(1))
     noise = length(dot(jnp.abs(shortest), dot(jnp.abs(jacobian), jnp.abs(theta))))
     noise += jnp.where(spreads > 0, jnp.abs(theta) / spreads, 0.0).max()
