@@ -99,9 +99,6 @@ class Profile:
     def _point(self, level: Array, offset: Array) -> Array:
         return self._theta(self._onto(level, offset))
 
-    def _free(self, vector: Array) -> Array:
-        return vector - dot(self.start.shortest, dot(self.start.slopes, vector))
-
     def _onto(self, level: Array, offset: Array) -> Array:
         """Move along the bound directions until the quantity has its level. NaN if it won't."""
         start = self.start
@@ -132,11 +129,11 @@ class Profile:
         anchor = place.offset
 
         def evaluate(inner: Any, offset: Array) -> tuple[Array, Any]:
-            theta = self._point(level, anchor + self._free(offset - anchor))
+            theta = self._point(level, anchor + self.start.free_part(offset - anchor))
             return self.surface.evaluate(theta, inner)  # type: ignore[no-any-return]
 
         def advance(state: _Descent) -> _Descent:
-            offset = state.place.offset + self._free(state.update)
+            offset = state.place.offset + self.start.free_part(state.update)
             (value, inner), gradient = jax.value_and_grad(evaluate, 1, has_aux=True)(
                 state.place.inner, offset
             )
@@ -174,11 +171,11 @@ def _stationary(offset: Array, inputs: tuple[Profile, Array, Place]) -> Array:
     profile, level, place = inputs
 
     def statistic(offset: Array) -> Array:
-        theta = profile._point(level, place.offset + profile._free(offset - place.offset))
+        theta = profile._point(level, place.offset + profile.start.free_part(offset - place.offset))
         return profile.surface.statistic(theta, place.inner)
 
     moved = offset - place.offset
-    return jax.grad(statistic)(offset) + moved - profile._free(moved)
+    return jax.grad(statistic)(offset) + moved - profile.start.free_part(moved)
 
 
 def for_optimizer(surface: Any, quantity: Any, plan: Search) -> tuple[Any, Any, Search]:

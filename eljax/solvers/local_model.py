@@ -82,6 +82,10 @@ class LocalModel(NamedTuple):
         """A step's squared length, by the convex Hessian and the true one together."""
         return dot(step, step) + jnp.abs(dot(step, dot(self.hessian, step))) / 2
 
+    def free_part(self, step: Array) -> Array:
+        """The part of a step that leaves the quantity as it is."""
+        return step - dot(self.shortest, dot(self.slopes, step))
+
     def bent(self, quantity: Any, step: Array) -> Array:
         """The step, corrected so that a curved quantity changes as its Jacobian predicts."""
         if not quantity.curved:

@@ -68,7 +68,7 @@ def search(
         if curved:
             ahead = jnp.zeros(size)
         else:
-            aside = _free_part(start, aside)
+            aside = start.free_part(aside)
             place = 0.0 if track.goal is None else best.s
             ahead = dot(start.shortest, track.anchor + place * track.direction - start.level)
         height = jnp.minimum(best.value - start.value, plan.units)
@@ -111,10 +111,6 @@ def search(
     return jax.lax.while_loop(lambda state: state[2], attempt, state)[1]
 
 
-def _free_part(start: LocalModel, step: Array) -> Array:
-    return step - dot(start.shortest, dot(start.slopes, step))
-
-
 def _cells(
     surface: Surface, track: Track, plan: Search
 ) -> tuple[Array, Callable[[Array], Array] | None]:
@@ -123,7 +119,7 @@ def _cells(
     if track.quantity.curved or track.goal is not None or size >= _FEW_ROWS:
         return 0, None
     steps = np.random.RandomState(0).standard_normal((size - len(start.level), size))
-    directions = cross(jax.vmap(_free_part, (None, 0))(start, steps), start.frame)
+    directions = cross(jax.vmap(start.free_part)(steps), start.frame)
     centre = start.theta + dot(start.frame, dot(start.shortest, track.anchor - start.level))
     shapes = jax.eval_shape(surface.planes, centre, directions)
     if shapes is None or len(shapes.offsets) > _FEW_ROWS_PADDED:
