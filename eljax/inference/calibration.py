@@ -30,7 +30,9 @@ _UNKNOWN = object()
 _CAUSES = {
     Status.SINGULAR: "a matrix is singular, so the question is not identified. Look for redundant "
     "constraints, and for a quantity with no variance, or with zero gradient at the estimate",
-    Status.NOT_CONVERGED: "the solver did not converge. Raise `max_steps` in the model's call",
+    Status.NOT_CONVERGED: "the solver did not converge. Raise `max_steps` in the model's call. If "
+    "there are more equations than parameters, it may instead have met a statistic below the "
+    "fit's minimum, which proves the fit wrong: fit again with `init` nearer to the values tested",
 }
 
 

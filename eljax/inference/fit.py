@@ -121,7 +121,7 @@ class Fit(Result):
         calibration: Any = None,
         simultaneous: bool = False,
     ) -> Intervals:
-        """For each quantity, the stretch about the estimate that the test accepts.
+        """For each quantity, the values that the test accepts.
 
         `which` is a name, a position, the name of an array, a linear expression, a function of
         `params`, or a list of them. With `simultaneous`, all hold at once with chance `level`.

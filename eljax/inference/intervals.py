@@ -1,4 +1,4 @@
-"""Confidence intervals: the values about the estimate that the test accepts."""
+"""Confidence intervals: the values that the test accepts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,16 +9,21 @@ from eljax.base.pytree import Array, is_traced, namespace, record, static, to_ho
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
 from eljax.inference import plots, questions
 from eljax.inference.calibration import Procedure
+from eljax.inference.references import failure_notes
 from eljax.inference.simultaneous import common_critical
 from eljax.inference.tables import Result, Table, percent
 from eljax.inference.targets import Target
 from eljax.inference.tests import statistic_at
+from eljax.likelihoods.base import Ends
 from eljax.likelihoods.quantities import Quantity
 
 
 @record
 class Intervals(Result):
     """One interval for each name. The members are vectors, and an unbounded end is `inf`.
+
+    `low` and `high` enclose every accepted value. `pieces[j]` has quantity j's accepted stretches
+    as rows, in order and padded with NaN. `n_failed` counts a bootstrap's failed resamples.
 
     >>> x = np.random.default_rng(0).exponential(size=30)
     >>> intervals = el.mean(x).confint(level=0.9)
@@ -29,16 +34,18 @@ class Intervals(Result):
     estimate: Array
     low: Array
     high: Array
+    pieces: Array
     critical_value: Array
     status: Array
+    n_failed: Array | None
     level: Array
     names: tuple[str, ...] = static()
     kind: str = static()
 
     def plot(self, ax: Any = None, label: str | None = None) -> Any:
-        """Draw a bar for each interval, with an arrow at an unbounded end. Returns the axes."""
+        """Draw a bar for each piece, with an arrow at an unbounded end. Returns the axes."""
         plots.require_one(np.shape(self.level))
-        ends = to_host((self.estimate, self.low, self.high))
+        ends = to_host((self.estimate, self.pieces))
         ax = plots.draw_intervals(ax, self.names, *ends, label)
         ax.set_xlabel(f"estimate and {percent(self.level)}interval")
         return ax
@@ -46,7 +53,28 @@ class Intervals(Result):
     def _table(self) -> Table:
         columns = {"estimate": self.estimate, "low": self.low, "high": self.high}
         title = f"{percent(self.level)}{self.kind} intervals"
-        return Table(title, columns | {"status": self.status}, np.shape(self.level), self.names)
+        notes = piece_notes(self.names, self.pieces) + failure_notes(self.n_failed)
+        columns["status"] = self.status
+        return Table(title, columns, np.shape(self.level), self.names, notes)
+
+
+def piece_notes(names: Sequence[str], pieces: Array) -> tuple[str, ...]:
+    """What a table says of the intervals that have gaps."""
+    pieces = np.asarray(pieces)
+    parted = ~np.isnan(pieces[..., 1, 0])
+    if parted.ndim > 1:
+        return (f"{parted.sum():,} intervals have gaps: see `pieces`.",) * bool(parted.any())
+
+    def written(low: float, high: float) -> str:
+        return f"{'[('[bool(np.isinf(low))]}{low:.6g}, {high:.6g}{'])'[bool(np.isinf(high))]}"
+
+    return tuple(
+        f"{name} is accepted only in "
+        + " and ".join(written(*row) for row in rows if not np.isnan(row[0]))
+        + "."
+        for name, rows, has_gaps in zip(names, pieces, parted, strict=True)
+        if has_gaps
+    )
 
 
 def inversion_status(status: Array, critical: Array, estimate: Array, *numbers: Array) -> Array:
@@ -61,15 +89,17 @@ def inversion_status(status: Array, critical: Array, estimate: Array, *numbers: 
 
 
 def one_interval(procedure: Procedure, quantity: Quantity, critical: Array) -> tuple[Array, ...]:
-    """The estimate, the two ends, the critical value and the status."""
-    (low, high, status), estimate = procedure.invert(quantity, critical)
+    """The estimate, the two ends, the pieces, the critical value and the status."""
+    ends, estimate = procedure.invert(quantity, critical)
+    low, high, status, pieces = *ends[:3], ends.padded_pieces()
     if not is_traced((low, critical)) and status == 0 and low <= high and critical < np.inf:
-        return estimate, low, high, critical, status
+        return estimate, low, high, pieces, critical, status
     # An infinite critical value accepts everything, even what is outside the hull.
     xp, everything = namespace(low, critical), critical == np.inf
     low, high = xp.where(everything, -np.inf, low), xp.where(everything, np.inf, high)
+    pieces = xp.where(everything, Ends(-np.inf, np.inf, 0).padded_pieces(), pieces)
     status = inversion_status(status, critical, estimate, low, high)
-    return (*(nan_unless_ok(status, x) for x in (estimate, low, high, critical)), status)
+    return (*(nan_unless_ok(status, x) for x in (estimate, low, high, pieces, critical)), status)
 
 
 def raise_for_rows(procedure: Procedure, status: Array, names: Sequence[str], what: str) -> None:
@@ -89,21 +119,26 @@ def find_intervals(
         common = common_critical(procedure, quantities, level)
 
     def find(procedure: Procedure, quantity: Quantity) -> tuple[Array, ...]:
-        critical = procedure.reference(quantity).critical(level) if common is None else common
-        return one_interval(procedure, quantity, critical)
+        if common is None:
+            reference = procedure.reference(quantity)
+            critical, n_failed = reference.critical(level), reference.failures
+        else:
+            critical, n_failed = common
+        return *one_interval(procedure, quantity, critical), n_failed
 
-    estimate, low, high, critical, status = procedure.each(find, quantities)
+    *numbers, status, n_failed = procedure.each(find, quantities)
     raise_for_rows(procedure, status, names, "The interval")
     kind = "simultaneous " * bool(simultaneous) + questions.method_name(procedure.method)
-    return Intervals(estimate, low, high, critical, status, level, names, kind)
+    return Intervals(*numbers, status, n_failed, level, names, kind)  # type: ignore[call-arg]
 
 
 def plot_profile(procedure: Procedure, target: Target, level: Array, ax: Any) -> Any:
     """Draw the statistic over the target's interval and somewhat beyond it."""
     found = find_intervals(procedure, [target], level, False)
     procedure = procedure.about(target.quantity)
-    centre, reach = found.estimate[0], np.concatenate([found.low, found.high]) - found.estimate
-    usable = np.isfinite(reach) & (reach != 0)
+    centre, finite = found.estimate[0], found.pieces[np.isfinite(found.pieces)]
+    reach = np.array([finite.min(initial=centre), finite.max(initial=centre)]) - centre
+    usable = reach != 0
     if not usable.all():
         root, _ = questions.influence(
             procedure.likelihood, target.quantity, method=procedure.method

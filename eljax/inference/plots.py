@@ -31,9 +31,9 @@ def require_one(replicates: Sequence[int]) -> None:
 
 
 def draw_intervals(
-    ax: Any, names: Sequence[str], estimate: Any, low: Any, high: Any, label: str | None
+    ax: Any, names: Sequence[str], estimate: Any, pieces: Any, label: str | None
 ) -> Any:
-    """One bar for each name. Further bars on the same axes go a little below the first."""
+    """A row of bars for each name. Further bars on the same axes go a little below the first."""
     ax = axes_or_new(ax)
     earlier = sum(line.get_gid() == "eljax estimates" for line in ax.lines)
     rows = [tick.get_text() for tick in ax.get_yticklabels()] if earlier else []
@@ -41,6 +41,8 @@ def draw_intervals(
     heights = np.array([rows.index(plain(name)) for name in names]) + 0.15 * earlier
     (points,) = ax.plot(estimate, heights, "o", gid="eljax estimates", label=label and plain(label))
     colour = points.get_color()
+    used = ~np.isnan(pieces[..., 0])
+    (low, high), heights = pieces[used].T, heights[np.nonzero(used)[0]]
     known = np.concatenate([estimate, low, high, ax.dataLim.intervalx])
     known = known[np.isfinite(known)]
     margin = 0.2 * (np.ptp(known) or abs(known).max() or 1.0)
@@ -56,9 +58,13 @@ def draw_intervals(
 
 
 def draw_region(ax: Any, names: Sequence[str], boundary: Any, estimate: Any, label: str) -> Any:
-    """A closed outline, broken where it is unbounded, with the estimate marked."""
+    """Closed outlines, broken where they are unbounded, with the estimate marked."""
     ax = axes_or_new(ax)
-    closed = np.vstack([boundary, boundary[:1]])
+    curves = np.split(boundary, np.flatnonzero(np.isnan(boundary[:, 0])))
+    curves = [curve[~np.isnan(curve[:, 0])] for curve in curves]
+    ends = (curve[:1] if np.isfinite(curve).all() else curve[:0] for curve in curves)
+    gap = np.full((1, 2), np.nan)
+    closed = np.vstack([x for pair in zip(curves, ends, strict=True) for x in (*pair, gap)])[:-1]
     closed[~np.isfinite(closed).all(axis=1)] = np.nan
     (line,) = ax.plot(*closed.T, label=plain(label))
     ax.plot(*estimate, "+", color=line.get_color(), markersize=9)

@@ -13,8 +13,10 @@ from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
 from eljax.likelihoods.quantities import Quantity
 from eljax.likelihoods.wald import Wald
 from eljax.solvers.linalg import cross, dot, whiten
+from eljax.solvers.search.policy import searching
 
 by_method = functools.partial(compiled, static_argnames=["method"])
+_searching = searching(lambda answer: answer[0].status, ["method"])
 
 
 def check_method(method: Any, likelihood: Likelihood) -> Any:
@@ -69,7 +71,7 @@ def _limit_weights(chosen: Likelihood, quantity: Quantity) -> Array | None:
     return jnp.maximum((ratio[0, 0] + ratio[1, 1]) / 2 + jnp.array([-1.0, 1.0]) * radius, 0.0)
 
 
-@by_method
+@_searching
 def constrain(
     likelihood: Likelihood, quantity: Quantity, value: Array, method: Any
 ) -> tuple[Constrained, Array | None]:
@@ -79,7 +81,7 @@ def constrain(
     return answer, _limit_weights(chosen, quantity)
 
 
-@by_method
+@_searching
 def invert(
     likelihood: Likelihood, quantity: Quantity, critical: Array, method: Any
 ) -> tuple[Ends | Outline, Array]:

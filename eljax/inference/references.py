@@ -14,6 +14,11 @@ class Reference:
     """A null distribution. A statistic is accepted where it is at most the critical value."""
 
     @property
+    def failures(self) -> Array | None:
+        """For a bootstrap, how many resamples failed."""
+        return None
+
+    @property
     def name(self) -> str:
         raise NotImplementedError
 
@@ -114,6 +119,10 @@ class Resampled(_Sample):
     n_failed: Array | None
 
     @property
+    def failures(self) -> Array | None:
+        return self.n_failed
+
+    @property
     def name(self) -> str:
         kind = "simulated" if self.n_failed is None else "bootstrap"
         return f"{self.statistics.shape[-1]:,} {kind} statistics"
@@ -177,3 +186,10 @@ def check_level(level: Any) -> Array:
     elif np.ndim(level) == 0 and np.asarray(level).dtype.kind == "f" and 0 < float(level) < 1:
         return np.float64(level)
     raise ValueError(f"`level` must be one number between 0 and 1, such as 0.95: got {level!r}.")
+
+
+def failure_notes(n_failed: Array | None) -> tuple[str, ...]:
+    """What a table says of a bootstrap's failed resamples."""
+    if n_failed is None or not np.any(n_failed):
+        return ()
+    return (f"{np.sum(n_failed):,} resamples failed, and count as infinite.",)

@@ -1,4 +1,4 @@
-"""Confidence regions: the pairs about the estimate that the test accepts."""
+"""Confidence regions: the pairs that the test accepts."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from eljax.inference import plots, questions
 from eljax.inference.calibration import Procedure
 from eljax.inference.intervals import inversion_status
 from eljax.inference.layout import Layout, real_numbers
+from eljax.inference.references import failure_notes
 from eljax.inference.tables import Result, Table, percent
 from eljax.inference.targets import Target, together
 from eljax.likelihoods.base import TIE, Likelihood
@@ -22,14 +23,17 @@ from eljax.likelihoods.quantities import Linear, Quantity
 
 _CAUSES = {
     Status.NOT_CONVERGED: "its boundary was not found. Either `max_steps` in the model's call is "
-    "too low, or the region is not star-shaped and has a notch too sharp to follow, so that its "
-    "area would be wrong. Try a lower level, or `test` the points of a grid"
+    "too low, or the region has too many parts or basins to follow, so that its area would be "
+    "wrong. Try a lower level, or ask `test` about the points of a grid"
 }
 
 
 @record
 class Region(Result):
     """A region for two quantities. It keeps the fit's data, which `contains` needs.
+
+    `boundary` has the edge of every part and hole, with a row of NaN between them. `n_failed`
+    counts a bootstrap's failed resamples.
 
     >>> x = np.random.default_rng(0).exponential(size=(30, 2))
     >>> region = el.mean(x).region(method="wald")
@@ -41,6 +45,7 @@ class Region(Result):
     area: Array
     critical_value: Array
     status: Array
+    n_failed: Array | None
     level: Array
     estimate: Array
     likelihood: Likelihood
@@ -83,9 +88,8 @@ class Region(Result):
     def _table(self) -> Table:
         kind = f"{percent(self.level)}{questions.method_name(self.method)}"
         columns = {"area": self.area, "critical_value": self.critical_value, "status": self.status}
-        return Table(
-            f"{kind} region for {' and '.join(self.names)}", columns, np.shape(self.status)
-        )
+        title, notes = f"{kind} region for {' and '.join(self.names)}", failure_notes(self.n_failed)
+        return Table(title, columns, np.shape(self.status), notes=notes)
 
 
 @questions.by_method
@@ -118,7 +122,8 @@ def find_region(procedure: Procedure, targets: Sequence[Target], level: Array) -
     if len(set(quantity.involved)) < 2 or (isinstance(quantity, Linear) and _parallel(quantity)):
         raise ValueError(f"{names[0]!r} and {names[1]!r} are redundant: each fixes the other.")
     procedure = procedure.about(quantity)
-    critical = procedure.reference(quantity).critical(level)
+    reference = procedure.reference(quantity)
+    critical = reference.critical(level)
     (boundary, area, status), estimate = procedure.invert(quantity, critical)
     # An infinite critical value accepts everything, even what is outside the hull.
     xp, everything = namespace(area, critical), critical == np.inf
@@ -133,7 +138,8 @@ def find_region(procedure: Procedure, targets: Sequence[Target], level: Array) -
         boundary = boundary[np.append(True, (boundary[1:] != boundary[:-1]).any(axis=1))]
     likelihood, method = procedure.likelihood, procedure.method
     return Region(
-        boundary, area, critical, status, level, estimate, likelihood, quantity, names, method
+        *(boundary, area, critical, status, reference.failures, level, estimate),
+        *(likelihood, quantity, names, method),
     )
 
 

@@ -21,11 +21,19 @@ _BINS = 256
 _SHARES = (np.arange(1, _BINS + 1) / _BINS) ** 2
 
 
-def common_critical(procedure: Procedure, quantities: Sequence[Quantity], level: Array) -> Array:
-    """The value that all the quantities' statistics stay below, with probability `level`."""
+def common_critical(
+    procedure: Procedure, quantities: Sequence[Quantity], level: Array
+) -> tuple[Array, Array | None]:
+    """The value that all the statistics stay below with chance `level`, and the failed resamples."""
     likelihood, rows, method, calibration = procedure
-    if isinstance(calibration, Bootstrap):
-        return calibration.reference(likelihood, rows, quantities, method).critical(level)
+    if not isinstance(calibration, Bootstrap):
+        return _by_normal_limit(procedure, quantities, level), None
+    largest = calibration.reference(likelihood, rows, quantities, method)
+    return largest.critical(level), largest.n_failed
+
+
+def _by_normal_limit(procedure: Procedure, quantities: Sequence[Quantity], level: Array) -> Array:
+    likelihood, _, method, calibration = procedure
     roots, assumed = map_items(
         lambda quantity: questions.influence(likelihood, quantity, method=method), quantities
     )

@@ -8,7 +8,8 @@ from eljax.base.pytree import Array, record, static
 from eljax.base.status import nan_unless_ok, worst
 from eljax.inference import questions
 from eljax.inference.calibration import Procedure
-from eljax.inference.intervals import one_interval, raise_for_rows
+from eljax.inference.intervals import one_interval, piece_notes, raise_for_rows
+from eljax.inference.references import failure_notes
 from eljax.inference.tables import Result, Table, percent
 from eljax.inference.targets import Target
 from eljax.inference.tests import Test, statistic_at
@@ -28,9 +29,11 @@ class Summary(Result):
     se: Array
     low: Array
     high: Array
+    pieces: Array
     statistic: Array
     pvalue: Array
     status: Array
+    n_failed: Array | None
     level: Array
     nobs: Array
     overidentification: Test | None
@@ -52,6 +55,7 @@ class Summary(Result):
                 f"Over-identification: statistic {float(test.statistic):.4g} on {test.df} df, "
                 f"chi-square p-value {float(test.pvalue):.4g}."
             )
+        notes += piece_notes(self.names, self.pieces) + failure_notes(self.n_failed)
         columns = {key: getattr(self, key) for key in keys}
         return Table(title, columns, stack, self.names, (*notes, *self.notes))
 
@@ -73,17 +77,15 @@ def summarise(
         statistic, _, tested, weights = statistic_at(procedure, quantity, np.zeros(1))
         reference = procedure.reference(quantity, weights)
         calibrations.append(reference.name)
-        estimate, low, high, _, status = one_interval(
-            procedure, quantity, reference.critical(level)
-        )
+        *interval, _, status = one_interval(procedure, quantity, reference.critical(level))
         status = worst(status, tested)
-        numbers = (estimate, low, high, statistic, reference.tail(statistic))
-        return (*(nan_unless_ok(status, number) for number in numbers), status)
+        numbers = (*interval, statistic, reference.tail(statistic))
+        return (*(nan_unless_ok(status, number) for number in numbers), status, reference.failures)
 
-    estimate, low, high, statistic, pvalue, status = procedure.each(row, quantities)
+    estimate, *numbers, status, n_failed = procedure.each(row, quantities)
     raise_for_rows(procedure, status, names, "The summary")
     return Summary(
-        *(estimate, se, low, high, statistic, pvalue, status, level, nobs, overidentification),
+        *(estimate, se, *numbers, status, n_failed, level, nobs, overidentification),
         names=names,
         method=questions.method_name(procedure.method),
         calibration=" or ".join(dict.fromkeys(calibrations)),

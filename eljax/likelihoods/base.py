@@ -8,13 +8,18 @@ question. Inference compiles them, merges in the fit's own status and puts NaN a
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-from eljax.base.pytree import Array
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array, namespace
 from eljax.base.status import Status
 from eljax.likelihoods.quantities import Quantity
+from eljax.solvers.search.pieces import MOST_PIECES
 
 # Statistics within this factor are equal. On discrete data a simulated one often ties with the
 # observed one, and rounding must not decide which is larger.
 TIE = 1 + 1e-8
+_NO_PIECES = np.full((MOST_PIECES, 2), np.nan)
 
 
 class Solution(NamedTuple):
@@ -38,15 +43,30 @@ class Constrained(NamedTuple):
 
 
 class Ends(NamedTuple):
-    """The ends of an interval."""
+    """The least and greatest accepted values. `pieces` is None where all between are accepted.
+
+    Otherwise it has the accepted stretches as rows, in order and padded with NaN.
+    """
 
     low: Array
     high: Array
     status: Array
+    pieces: Array | None = None
+
+    @classmethod
+    def of(cls, pieces: Array, status: Array) -> "Ends":
+        last = jnp.maximum((~jnp.isnan(pieces[:, 0])).sum() - 1, 0)
+        return cls(pieces[0, 0], pieces[last, 1], status, pieces)
+
+    def padded_pieces(self) -> Array:
+        """The stretches in `MOST_PIECES` rows, so that those of any quantities stack."""
+        xp = namespace(self)
+        pieces = xp.array([[self.low, self.high]]) if self.pieces is None else self.pieces
+        return xp.concatenate([pieces, _NO_PIECES[len(pieces) :]])
 
 
 class Outline(NamedTuple):
-    """A region's boundary, k × 2 in order around it, and its area."""
+    """A region's boundary, k × 2 in order, with a row of NaN between curves, and its area."""
 
     boundary: Array
     area: Array
@@ -91,11 +111,11 @@ class Likelihood:
         raise NotImplementedError
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
-        """The stretch about the estimate where a scalar quantity's statistic is ≤ `critical`."""
+        """The values where a scalar quantity's statistic is ≤ `critical`."""
         raise NotImplementedError
 
     def region(self, quantity: Quantity, critical: Array) -> Outline:
-        """The set about the estimate where a pair's statistic is ≤ `critical`."""
+        """The set where a pair's statistic is ≤ `critical`."""
         raise NotImplementedError
 
     def variant(self, method: Any, quantity: Quantity) -> "Likelihood":

@@ -89,6 +89,7 @@ class Scores(Equations):
     """A generalised linear model. A row is (x, y) or (x, y, offset)."""
 
     paired = True
+    unique_root = True
 
     family: str = static()
     link: str = static()
@@ -111,3 +112,4 @@ class JustInstrumented(Instrumented):
     """As many instruments as coefficients, in the same order."""
 
     paired = True
+    unique_root = True

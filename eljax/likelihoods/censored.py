@@ -6,21 +6,23 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace
 from eljax.base.status import Status, first_status, nan_unless_ok, worst
 from eljax.likelihoods.base import Solution
 from eljax.likelihoods.censored_sample import CensoredSample
 from eljax.likelihoods.equations import Equations
-from eljax.likelihoods.overidentified import for_start, least_statistic, share_error
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.solvers.censored import Curvature, Tilt, attach_derivatives, solve_censored, statistic
+from eljax.solvers.dual import not_negative
 from eljax.solvers.expansion import Expansion
-from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot, eliminate, whiten
 from eljax.solvers.product_limit import Risks, greenwood_rows
-from eljax.solvers.profile import Optimum
-from eljax.solvers.roots import search_root, with_derivatives
+from eljax.solvers.profile.problem import Rivals
+from eljax.solvers.roots import Linearisation, moments_of, with_derivatives
+from eljax.solvers.search import screen
+from eljax.solvers.search.estimates import Shifted, least_statistic, with_share
+from eljax.solvers.search.policy import searching
+from eljax.solvers.search.roots import find_root
 from eljax.solvers.settings import Settings
 
 
@@ -82,6 +84,7 @@ def _expand(
         gradient=2 * dot(scores, masses),
         hessian=convex + 2 * (bend - gram[count:, count:]),
         convex_hessian=convex,
+        concave_hessian=2 * gram[count:, count:],
         error=jnp.where(status == Status.CONVERGED, error**2, error),
         inner=tilt,
         drift=None,
@@ -104,6 +107,7 @@ class CensoredEquations(CensoredLikelihood):
     least: Array = None
     chances: Array = None
     shift: Array = None
+    other_minima: Rivals | None = None
 
     def values(self, theta: Array) -> Array:
         if self.shift is not None:
@@ -132,32 +136,54 @@ class CensoredEquations(CensoredLikelihood):
         sample = self.sample.redrawn(key, self.chances)
         return fit_censored(self.equations, sample, self.solution.estimate, self.settings, 0)
 
+    @property
+    def rivals(self) -> Rivals | None:
+        return self.other_minima
+
+    def moments(self, theta: Array) -> tuple[Array, Array]:
+        return self.values(theta), self.nobs * self.risks.jumps
+
+    def screen(self, theta: Array) -> Array:
+        return screen.euclidean(self.moments, theta)
+
+    def row_gram(self, theta: Array, frame: Array) -> Array:
+        return screen.row_gram(self.moments, theta, frame)
+
+    def frame_at(self, theta: Array) -> Array:
+        return _sandwich(self, theta)[0]
+
+    def exact(self, theta: Array) -> Array:
+        return self.at(theta)[0]
+
+    def shifted(self, theta: Array, local: Linearisation) -> Shifted:
+        frame, whitener, _ = _sandwich(self, theta)
+        total = dot(self.values(theta), self.risks.jumps)
+        frame, inner = with_share(frame, dot(whitener, total)), Tilt.none(self.risks, len(total))
+        return Shifted(replace(self, shift=total), frame, inner, None, self.nobs)
+
     def _fitted_scale(self) -> Array:
         if self.least is None:
             return self.risks.scale
         return self.solve(self.values(self.solution.estimate))[1].scale
 
 
-@compiled
+@searching(lambda fit: fit.solution.status)
 def fit_censored(
     equations: Equations, sample: CensoredSample, start: Array, settings: Settings, status: Array
 ) -> CensoredEquations:
     """Fit equations in the lifetime. `status` is the input's own."""
     fit = CensoredEquations(sample, sample.risks(), equations, None, settings)  # type: ignore[arg-type]
     if len(jax.eval_shape(fit.values, start)) == len(start):
-        theta, local, found = search_root(_moments, start, fit, settings)
-        theta, least = with_derivatives(_moments, theta, local, found, fit)[0], None
+        theta, local, found = find_root(fit, start, settings, unique=False)
+        theta = with_derivatives(moments_of, theta, local, found, fit)[0]
     else:
-        theta, least, found, _ = _overidentified(fit, start)
+        theta, least, *_, rivals, found = least_statistic(fit, start, settings)
+        fit = replace(fit, least=nan_unless_ok(found, not_negative(least)), other_minima=rivals)
     frame, _, regular = _sandwich(fit, theta)
     singular = first_status(((found == Status.CONVERGED) & ~regular, Status.SINGULAR))
     status = worst(found, singular, status)
     solution = Solution(nan_unless_ok(status, theta), nan_unless_ok(status, frame), status)
-    return replace(fit, solution=solution, least=least)
-
-
-def _moments(theta: Array, fit: CensoredEquations) -> tuple[Array, Array]:
-    return fit.values(theta), fit.nobs * fit.risks.jumps
+    return replace(fit, solution=solution)
 
 
 def _sandwich(fit: CensoredEquations, theta: Array) -> tuple[Array, Array, Array]:
@@ -167,15 +193,3 @@ def _sandwich(fit: CensoredEquations, theta: Array) -> tuple[Array, Array, Array
     slopes = jax.jacfwd(lambda x: dot(dot(whitener, fit.values(x)), jumps))(theta)
     factor, identified = whiten(slopes.T)
     return factor.T, whitener, independent.all() & identified.all()
-
-
-def _overidentified(fit: CensoredEquations, start: Array) -> Optimum:
-    start, _, status = search_root(_moments, start, fit, for_start(fit.settings))
-    frame, whitener, _ = _sandwich(frozen(fit), start)
-    total = frozen(dot(fit.values(start), fit.risks.jumps))
-    error, origin = (
-        share_error(dot(whitener, total)),
-        (frozen(Tilt.none(fit.risks, len(total))), None),
-    )
-    shifted, units = replace(fit, shift=total), frozen(fit.nobs)
-    return least_statistic(shifted, start, frame, error, origin, units, fit.settings, status)

@@ -131,7 +131,7 @@ class Tilts(SmoothLikelihood):
         hessian = -2 * directions @ local.hessian @ directions.T
         value = 2 * (self.maximum.value - local.value)
         gradient = -2 * dot(directions, local.gradient)
-        return Expansion(value, gradient, hessian, hessian, jnp.zeros(()), (), ())
+        return Expansion(value, gradient, hessian, hessian, 0 * hessian, jnp.zeros(()), (), ())
 
     def at(self, theta: Array) -> tuple[Array, Array]:
         return self.statistic(theta, ()), jnp.int32(Status.CONVERGED)

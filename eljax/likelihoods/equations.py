@@ -12,6 +12,8 @@ class Equations:
     paired: ClassVar[bool] = False
     # Whether the equations are a function of the row, less the parameters.
     is_mean: ClassVar[bool] = False
+    # Whether they have one root at most, and come with a start from which it is found.
+    unique_root: ClassVar[bool] = False
     # The parameters that positive masses cannot take to zero or below.
     positive: ClassVar[tuple[int, ...]] = ()
 

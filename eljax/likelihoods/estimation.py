@@ -5,15 +5,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from eljax.base.pytree import Array, replace
+from eljax.base.pytree import Array
 from eljax.base.status import Status, nan_unless_ok
 from eljax.likelihoods.base import Solution
-from eljax.likelihoods.overidentified import for_start, least_statistic, share_error
-from eljax.likelihoods.sample import Sample, sample_moments
-from eljax.solvers.dual import Multiplier
+from eljax.likelihoods.sample import Sample
+from eljax.solvers.dual import Multiplier, not_negative
 from eljax.solvers.implicit import frozen
-from eljax.solvers.linalg import dot
-from eljax.solvers.roots import Linearisation, linearise, search_root, with_derivatives
+from eljax.solvers.profile.problem import Rivals
+from eljax.solvers.roots import Linearisation, linearise, moments_of, with_derivatives
+from eljax.solvers.search.estimates import least_statistic
+from eljax.solvers.search.roots import find_root, reflected_rivals
 from eljax.solvers.settings import Settings
 
 
@@ -24,18 +25,21 @@ class Estimate(NamedTuple):
     minimum: Array | None  # None where the equations hold exactly
     inner: Multiplier
     drift: Array
+    rivals: Rivals | None = None
 
 
 def estimate(sample: Sample, start: Array, settings: Settings) -> Estimate:
     """Fit the sample."""
     theta = sample.equations.root(sample.rows, sample.per_row(sample.weights))
     if theta is not None:
-        local = linearise(sample_moments, theta, sample)
+        local = linearise(moments_of, theta, sample)
         return _gather(theta, local.frame, local, local.status)
     if len(jax.eval_shape(sample.unit_values, start)) > len(start):
         return _overidentified(sample, start, settings)
-    theta, local, status = search_root(sample_moments, start, sample, settings)
-    return _gather(*with_derivatives(sample_moments, theta, local, status, sample), local, status)
+    unique = sample.equations.unique_root
+    theta, local, status = find_root(sample, start, settings, unique)
+    fit = _gather(*with_derivatives(moments_of, theta, local, status, sample), local, status)
+    return fit if unique else fit._replace(rivals=reflected_rivals(sample, theta, local))
 
 
 def _gather(theta: Array, frame: Array, local: Linearisation, status: Array) -> Estimate:
@@ -45,20 +49,9 @@ def _gather(theta: Array, frame: Array, local: Linearisation, status: Array) -> 
 
 
 def _overidentified(sample: Sample, start: Array, settings: Settings) -> Estimate:
-    start, local, status = search_root(sample_moments, start, sample, for_start(settings))
-    weights = frozen(sample.dual_weights)
-    total = frozen(dot(sample.values(start), weights))
-    white = dot(local.whitener, total)
-    error = share_error(white)
-    origin = (
-        Multiplier(jnp.zeros_like(total), local.whitener),
-        jnp.column_stack([local.projector.T, -error * dot(white, local.whitener)]),
-    )
-    shifted = replace(sample, shift=total / weights.sum())
-    found = least_statistic(
-        shifted, start, local.frame, error, origin, weights.sum(), settings, status
-    )
-    final = linearise(sample_moments, found.theta, sample)
+    found = least_statistic(sample, start, settings)
+    final = linearise(moments_of, found.theta, sample)
     status = jnp.where(found.status == Status.CONVERGED, final.status, found.status)
     fit = _gather(found.theta, final.frame, final, status)
-    return fit._replace(minimum=nan_unless_ok(status, found.value), inner=found.inner)
+    minimum = nan_unless_ok(status, not_negative(found.value))
+    return fit._replace(minimum=minimum, inner=found.inner, rivals=found.rivals)

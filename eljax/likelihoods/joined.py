@@ -107,7 +107,7 @@ class Joined(SmoothLikelihood):
             # A part moves in only as many directions as it has parameters.
             basis = dot(whiten(rows)[0], rows)
             own = part.expand(theta, cross(rows, basis), inner, drift[0], dot(drift[1], move))
-            hessians = (dot(basis.T, dot(h, basis)) for h in (own.hessian, own.convex_hessian))
+            hessians = (dot(basis.T, dot(h, basis)) for h in own[2:5])
             terms = own.value, dot(own.gradient, basis), *hessians, own.error
             return terms, own.inner, (own.drift, basis)
 

@@ -17,10 +17,12 @@ from eljax.likelihoods.quantities import Quantity
 from eljax.likelihoods.resampling import draw_counts
 from eljax.likelihoods.sample import Clusters, Sample
 from eljax.likelihoods.smooth import SmoothLikelihood
-from eljax.solvers.cells import Planes
 from eljax.solvers.dual import Multiplier
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.linalg import cross, dot, whiten
+from eljax.solvers.profile.problem import Rivals
+from eljax.solvers.search.cells import Planes
+from eljax.solvers.search.policy import searching
 from eljax.solvers.settings import Settings
 from eljax.solvers.shared_dual import MOST_SHARED_EQUATIONS, shared_statistic
 
@@ -37,6 +39,7 @@ class Moments(SmoothLikelihood):
     least: Array | None
     inner: Multiplier
     drift: Array
+    other_minima: Rivals | None
     chances: Array | None
     settings: Settings
     unit_weights: bool = static()
@@ -75,6 +78,10 @@ class Moments(SmoothLikelihood):
     def minimum(self) -> Array:
         return 0.0 if self.least is None else self.least
 
+    @property
+    def rivals(self) -> Rivals | None:
+        return self.other_minima
+
     def probabilities(self) -> Array:
         mass = self.sample.per_row(self._unit_masses(self.sample))
         return mass / mass.sum()
@@ -90,6 +97,12 @@ class Moments(SmoothLikelihood):
 
     def statistic(self, theta: Array, inner: Any) -> Array:
         return self.sample.statistic(theta, inner)
+
+    def screen(self, theta: Array) -> Array:
+        return self.sample.screen(theta)
+
+    def row_gram(self, theta: Array, frame: Array) -> Array:
+        return self.sample.row_gram(theta, frame)
 
     def planes(self, theta: Array, directions: Array) -> Planes:
         return self.sample.planes(theta, directions)
@@ -161,8 +174,8 @@ class Moments(SmoothLikelihood):
         return masses[: len(sample.weights)]
 
 
-@functools.partial(
-    compiled, static_argnames=("unit_weights", "divergence", "adjusted", "n_clusters")
+@searching(
+    lambda fit: fit.solution.status, ("unit_weights", "divergence", "adjusted", "n_clusters")
 )
 def fit_moments(
     equations: Equations,

@@ -7,12 +7,15 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array, record, replace, static
 from eljax.likelihoods.equations import Equations
-from eljax.solvers.cells import Planes
 from eljax.solvers.divergences import DIVERGENCES, Divergence
 from eljax.solvers.dual import Dual, Multiplier, exact_multiplier, maximise, objective, row_scores
 from eljax.solvers.dual_expansion import evaluate_dual, expand_dual
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.linalg import dot
+from eljax.solvers.roots import Linearisation, linearise, moments_of
+from eljax.solvers.search import screen
+from eljax.solvers.search.cells import Planes
+from eljax.solvers.search.estimates import Shifted, with_share
 from eljax.solvers.settings import Settings
 
 
@@ -91,6 +94,29 @@ class Sample:
         multiplier = exact_multiplier(values, weights, inner, self.divergence)
         return objective(row_scores(values, weights, multiplier), weights, self.divergence)
 
+    def moments(self, theta: Array) -> tuple[Array, Array]:
+        return self.unit_values(theta), self.weights
+
+    def screen(self, theta: Array) -> Array:
+        return screen.euclidean(self.moments, theta)
+
+    def row_gram(self, theta: Array, frame: Array) -> Array:
+        return screen.row_gram(self.moments, theta, frame)
+
+    def frame_at(self, theta: Array) -> Array:
+        return linearise(moments_of, theta, self).frame
+
+    def exact(self, theta: Array) -> Array:
+        return self.solve(theta, Settings()).statistic
+
+    def shifted(self, theta: Array, local: Linearisation) -> Shifted:
+        total, units = dot(self.values(theta), self.dual_weights), self.dual_weights.sum()
+        white = dot(local.whitener, total)
+        frame = with_share(local.frame, white)
+        inner = Multiplier(jnp.zeros_like(total), local.whitener)
+        drift = jnp.column_stack([local.projector.T, -frame[-1, -1] * dot(white, local.whitener)])
+        return Shifted(replace(self, shift=total / units), frame, inner, drift, units)
+
     def planes(self, theta: Array, directions: Array) -> Planes:
         values, linear = jax.linearize(self.values, theta)
         slopes, scales = jax.vmap(linear)(directions), dot(values**2, self.dual_weights)
@@ -100,8 +126,3 @@ class Sample:
         # Only a residual times a vector, as in a regression, is parallel to its own slope.
         parallel = offsets**2 >= 0.99 * normals[:, 0] * (values**2 / scales).sum(0)
         return Planes(normals * (parallel & (self.dual_weights > 0))[:, None], offsets)
-
-
-def sample_moments(theta: Array, sample: Sample) -> tuple[Array, Array]:
-    """The sample in the form that the root finder takes."""
-    return sample.unit_values(theta), sample.weights

@@ -2,22 +2,23 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
-from eljax.base.status import worst
+from eljax.base.status import Status, first_status
 from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
 from eljax.likelihoods.quantities import Quantity
-from eljax.solvers.cells import Planes
-from eljax.solvers.contour import outline
-from eljax.solvers.descent import for_optimizer
 from eljax.solvers.dual import not_negative
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.implicit import frozen
-from eljax.solvers.local_model import Track, model_at_estimate
-from eljax.solvers.path import Search
-from eljax.solvers.profile import minimise, reach
+from eljax.solvers.linalg import dot, pseudo_inverse
+from eljax.solvers.profile.local_model import model_at_estimate
+from eljax.solvers.profile.problem import Problem, Rivals
+from eljax.solvers.search.cells import Planes
+from eljax.solvers.search.doubt import is_below
+from eljax.solvers.search.intervals import accepted_set
+from eljax.solvers.search.minimum import minimise
+from eljax.solvers.search.regions import outline
 from eljax.solvers.settings import Settings
 
 
@@ -31,6 +32,11 @@ class SmoothLikelihood(Likelihood):
         """Whether the statistic is known to be convex, so that one search finds its minimum."""
         return False
 
+    @property
+    def rivals(self) -> Rivals | None:
+        """The other local minima that the fit found, if it looked for any."""
+        return None
+
     def origin(self) -> tuple[Any, Any]:
         """`inner` and `drift` at the estimate, along the columns of the fit's frame."""
         raise NotImplementedError
@@ -40,6 +46,16 @@ class SmoothLikelihood(Likelihood):
 
     def statistic(self, theta: Array, inner: Any) -> Array:
         raise NotImplementedError
+
+    def screen(self, theta: Array) -> Array:
+        """Without equations to look at, Wald's statistic."""
+        estimate, frame, _ = self.solution
+        distance = dot(pseudo_inverse(frame)[0], theta - estimate)
+        return dot(distance, distance)
+
+    def row_gram(self, theta: Array, frame: Array) -> Array:
+        """Without equations to look at, that of a mean, whose rows all have the same slope."""
+        return jnp.diag(jnp.append(self.independent_units, jnp.ones(frame.shape[1])))
 
     def planes(self, theta: Array, directions: Array) -> Planes | None:
         return None
@@ -55,31 +71,23 @@ class SmoothLikelihood(Likelihood):
             theta = jnp.zeros(estimate.shape).at[quantity.involved].set(value)
             direct = self.at(theta)
         if direct is None:
-            found = minimise(self, quantity, value, self._plan(quantity))
-            theta, direct = found.theta, (found.value, found.status)
+            theta, *direct = minimise(self._problem(quantity), value)
         if quantity.selects:
             theta = theta.at[quantity.involved].set(value)
-        return Constrained(not_negative(direct[0] - self.minimum), theta, direct[1])
+        statistic, status = direct
+        wrong_fit = is_below(statistic, self.minimum, self.settings.tol)
+        status = first_status((wrong_fit, Status.NOT_CONVERGED), otherwise=status)
+        return Constrained(not_negative(statistic - self.minimum), theta, status)
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
-        surface, quantity, plan = for_optimizer(self, quantity, self._plan(quantity))
-        level = plan.start.level
-
-        def end(sign: Array) -> tuple[Array, Array]:
-            track = Track(quantity, level, sign[None], self.minimum + critical)
-            s, status = reach(surface, track, plan)
-            return level[0] + sign * s, status
-
-        (low, high), statuses = jax.lax.map(end, jnp.array([-1.0, 1.0]))
-        return Ends(low, high, worst(*statuses))
+        return Ends.of(*accepted_set(self._problem(quantity), self.minimum + critical))
 
     def region(self, quantity: Quantity, critical: Array) -> Outline:
-        surface, quantity, plan = for_optimizer(self, quantity, self._plan(quantity))
-        return Outline(*outline(surface, quantity, self.minimum + critical, plan))
+        return Outline(*outline(self._problem(quantity), self.minimum + critical))
 
-    def _plan(self, quantity: Quantity) -> Search:
+    def _problem(self, quantity: Quantity) -> Problem:
         estimate, frame, _ = self.solution
-        start = model_at_estimate(
-            *frozen((quantity, estimate, frame, self.minimum, *self.origin()))
-        )
-        return Search(start, frozen(self.independent_units), self.convex, self.settings)
+        at = frozen((quantity, estimate, frame, self.minimum, *self.origin()))
+        units, rivals = frozen((self.independent_units, self.rivals))
+        origin = model_at_estimate(*at)
+        return Problem(self, quantity, origin, units, rivals, self.settings, self.convex)

@@ -1,6 +1,5 @@
 """Models from a user's own estimating equations."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +17,6 @@ from eljax.models.data import common_length, pad
 from eljax.models.diagnosis import first_dependent, quoted
 from eljax.models.jumps import refuse_jumps, suspect_indicator
 from eljax.models.options import Options
-from eljax.models.restarts import best_of_starts
 from eljax.models.rows import labels_of, read_data
 from eljax.models.sample import Sample, align, has_failed
 from eljax.models.user_equations import UserEquations
@@ -90,12 +88,9 @@ def fit(
     sample = Sample.of(arrays, options, equations.size, labels_of(columns))
     rows, weights = [column.typed(sample[column.name]) for column in columns], sample.data.weights
     equations.check_codes(rows)
-    fit_from = functools.partial(sample.likelihood, equations, rows)
-    likelihood = fit_from(start)
-    if not is_traced((likelihood.solution.status, equations, start, rows, weights)):
-        if has_failed(likelihood):
-            _diagnose(equations, start, rows, weights, layout.names)
-        likelihood = best_of_starts(fit_from, start, likelihood)
+    likelihood = sample.likelihood(equations, rows, start)
+    if has_failed(likelihood) and not is_traced((equations, start, rows, weights)):
+        _diagnose(equations, start, rows, weights, layout.names)
     likelihood = refuse_jumps(likelihood, equations, rows, weights)
     return sample.fit(likelihood, layout, lambda: None, (), lambda: suspect_indicator(equations))
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from eljax.base.errors import require_x64
-from eljax.solvers.settings import Settings
+from eljax.solvers.settings import Settings, is_jaxopt
 
 DIVERGENCES = ("el", "et", "euclidean")
 # A first-order method needs far more steps than Newton's.
@@ -29,10 +29,12 @@ def make_settings(
             raise ValueError(f"`tol` must be a positive number, not {tol!r}.")
         changes["tol"] = float(tol)
     if optimizer is not None:
-        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        if not (
+            hasattr(optimizer, "update") and (hasattr(optimizer, "init") or is_jaxopt(optimizer))
+        ):
             raise TypeError(
-                "`optimizer` must be an optax transformation, such as `optax.lbfgs()`, "
-                f"not {optimizer!r}."
+                "`optimizer` must be an optax transformation, such as `optax.lbfgs()`, or a "
+                f"jaxopt solver that minimises a `fun`, such as `jaxopt.LBFGS`, not {optimizer!r}."
             )
         changes = {"max_steps": _OPTIMIZER_STEPS, **changes, "optimizer": optimizer}
     return Settings(**changes)

@@ -37,7 +37,8 @@ def solve_warm(
     )
     solved = (ascent.size <= goal) & (jnp.diagonal(ascent.factor) > 0).all()
     value = jnp.where(solved, objective(ascent.z, weights, divergence), jnp.inf)
-    return found, ascent.z, value, ascent.size**2 * ascent.decrement
+    error = jnp.where(ascent.separates, jnp.inf, ascent.size**2 * ascent.decrement)
+    return found, ascent.z, value, error
 
 
 def evaluate_dual(
@@ -80,6 +81,7 @@ def expand_dual(
     second, totals, scores = map_directions(along, frame.T, values.size)
     mixed = cross(found.whitener, totals - cross(scores * stiffness, values))
     convex = 2 * cross(mixed.T, mixed.T)
-    hessian = convex + second + second.T - 2 * cross(scores * stiffness, scores)
+    concave = 2 * cross(scores * stiffness, scores)
+    hessian = convex + second + second.T - concave
     drift = dot(found.whitener.T, mixed)
-    return Expansion(value, 2 * dot(scores, pull), hessian, convex, error, found, drift)
+    return Expansion(value, 2 * dot(scores, pull), hessian, convex, concave, error, found, drift)

@@ -1,9 +1,9 @@
-"""What the profile solver needs to know of a statistic near one parameter value."""
+"""What the searches need to know of a statistic."""
 
 from typing import Any, NamedTuple, Protocol
 
 from eljax.base.pytree import Array
-from eljax.solvers.cells import Planes
+from eljax.solvers.search.cells import Planes
 
 # The `error` of an expansion whose own solver ran out of steps. It ends the search as a failure.
 GAVE_UP = -1.0
@@ -20,8 +20,9 @@ class Expansion(NamedTuple):
     value: Array  # inf where no solution was found
     gradient: Array
     hessian: Array
-    convex_hessian: Array  # a positive semi-definite stand-in, for where `hessian` is not
-    error: Array
+    convex_hessian: Array  # Gauss and Newton's stand-in, for where `hessian` is not positive
+    concave_hessian: Array  # what the masses' own freedom to change takes off `hessian`
+    error: Array  # inf where it is proved that there is no solution
     inner: Any
     drift: Any
 
@@ -38,6 +39,12 @@ class Surface(Protocol):
 
     def statistic(self, theta: Array, inner: Any) -> Array:
         """The statistic where `inner` is solved, with exact derivatives in theta and the data."""
+
+    def screen(self, theta: Array) -> Array:
+        """A stand-in for the statistic that takes no iteration. It only ranks starts."""
+
+    def row_gram(self, theta: Array, frame: Array) -> Array:
+        """The Gram matrix of the rows' whitened equations and their slopes along `frame`."""
 
     def planes(self, theta: Array, directions: Array) -> Planes | None:
         """Where each row's equations vanish, at `theta + u @ directions`, if there are rows."""

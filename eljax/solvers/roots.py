@@ -98,10 +98,15 @@ class _Search(NamedTuple):
     status: Array
 
 
+def moments_of(theta: Array, model: Any) -> tuple[Array, Array]:
+    """The `MomentFunction` of a model that has a method `moments`."""
+    return model.moments(theta)  # type: ignore[no-any-return]
+
+
 def search_root(
-    moments: MomentFunction, start: Array, operands: Any, settings: Settings
+    moments: MomentFunction, start: Array, operands: Any, settings: Settings, limit: Array
 ) -> tuple[Array, Linearisation, Array]:
-    """The estimate, the linearisation there and a status, all without derivatives."""
+    """After `limit` steps at most: the point, its linearisation and a status, with no derivatives."""
     start, operands = frozen((start, operands))
 
     def newton_step(state: _Search) -> Array:
@@ -138,7 +143,7 @@ def search_root(
         return state._replace(share=share, hunt=hunt, taken=state.taken + 1, status=status)
 
     def unfinished(state: _Search) -> Array:
-        return (state.status == Status.NOT_CONVERGED) & (state.taken <= settings.max_steps)
+        return (state.status == Status.NOT_CONVERGED) & (state.taken <= limit)
 
     size, count = len(start), len(jax.eval_shape(moments, start, operands)[0])
     shapes = (count,), (count, count), (size, size), (size, count)
@@ -147,8 +152,9 @@ def search_root(
     no_hunt = _Hunt(jnp.zeros(size), jnp.bool_(False))
     state = _Search(start, blank, jnp.zeros(size), jnp.ones(()), no_hunt, jnp.int32(0), unsolved)
     state = jax.lax.while_loop(unfinished, advance, state)
-    status = jnp.where(state.status == Status.CONVERGED, state.local.status, state.status)
-    return state.theta + newton_step(state), state.local, status
+    arrived = state.status == Status.CONVERGED
+    theta = state.theta + jnp.where(arrived, newton_step(state), 0.0)
+    return theta, state.local, jnp.where(arrived, state.local.status, state.status)
 
 
 def with_derivatives(
@@ -165,14 +171,6 @@ def with_derivatives(
         lambda inputs: linearise(moments, *inputs).frame, local.frame, (theta, operands), valid
     )
     return nan_unless_ok(status, theta), nan_unless_ok(status, frame)
-
-
-def find_root(
-    moments: MomentFunction, start: Array, operands: Any, settings: Settings
-) -> tuple[Array, Array, Array]:
-    """The root of as many equations as parameters, a root of its covariance, and a status."""
-    theta, local, status = search_root(moments, start, operands, settings)
-    return *with_derivatives(moments, theta, local, status, operands), status
 
 
 def _distance(moments: MomentFunction, offset: Array, inputs: Any) -> Array:

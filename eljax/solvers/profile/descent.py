@@ -1,10 +1,10 @@
-"""Profiling by an optax transformation, for when the Hessian in the parameters is too large.
+"""Profiling by a user's optimizer, for when the Hessian in the parameters is too large.
 
 The profile is itself a surface, over the quantity's few values. Each point of it is a
-minimisation over the free directions by the optimizer, and the usual walk runs on top.
+minimisation over the free directions by the optimizer, and the continuation runs on top.
 """
 
-import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -12,11 +12,12 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array, record, replace, select
 from eljax.solvers.expansion import GAVE_UP, Expansion
-from eljax.solvers.implicit import frozen, implicit
-from eljax.solvers.linalg import dot
-from eljax.solvers.local_model import LocalModel, length, model_at_estimate
-from eljax.solvers.path import Search
-from eljax.solvers.settings import Settings
+from eljax.solvers.implicit import frozen
+from eljax.solvers.linalg import dot, pseudo_inverse
+from eljax.solvers.profile.local_model import LocalModel, length, model_at_estimate
+from eljax.solvers.profile.newton import jaxopt_solver_for
+from eljax.solvers.profile.problem import Problem
+from eljax.solvers.settings import Settings, is_jaxopt
 
 _RETURN_STEPS = 12
 _MOST_HALVINGS = 60
@@ -84,14 +85,14 @@ class Profile:
             inner=Place(offset, fine.inner),
         )
 
-    def statistic(self, level: Array, place: Place) -> Array:
-        return self.surface.statistic(self.locate(level, place), place.inner)
+    def parameters(self, level: Array, place: Place) -> Array:
+        """The parameters at a point of the profile."""
+        return self._point(level, place.offset)
 
-    def locate(self, level: Array, place: Place) -> Array:
-        """The parameters at a point of the profile, with their derivatives."""
-        place = frozen(place)
-        offset = implicit(_stationary, place.offset, (self, level, place))
-        return self._point(level, offset)
+    def locate(self, theta: Array) -> tuple[Array, Place]:
+        """The level of some parameters, and the place from which to descend there."""
+        offset = dot(pseudo_inverse(self.start.frame)[0], theta - self.start.theta)
+        return self.quantity(theta), Place(offset, self.start.inner)
 
     def _theta(self, offset: Array) -> Array:
         return self.start.theta + dot(self.start.frame, offset)
@@ -123,14 +124,13 @@ class Profile:
         return dot(state.gradient, state.gradient) / 4 < self.settings.tol
 
     def _descend(self, level: Array, place: Place) -> _Descent:
-        import optax
-
-        optimizer = optax.with_extra_args_support(self.settings.optimizer)
         anchor = place.offset
 
         def evaluate(inner: Any, offset: Array) -> tuple[Array, Any]:
             theta = self._point(level, anchor + self.start.free_part(offset - anchor))
             return self.surface.evaluate(theta, inner)  # type: ignore[no-any-return]
+
+        init, propose = _as_steps(self.settings.optimizer, lambda x, inner: evaluate(inner, x)[0])
 
         def advance(state: _Descent) -> _Descent:
             offset = state.place.offset + self.start.free_part(state.update)
@@ -138,17 +138,9 @@ class Profile:
                 state.place.inner, offset
             )
             feasible = jnp.isfinite(value)
-            value_at = functools.partial(evaluate, inner)
             update, memory = jax.lax.cond(
                 feasible & ~self._converged(state._replace(gradient=gradient)),
-                lambda: optimizer.update(
-                    gradient,
-                    state.memory,
-                    offset,
-                    value=value,
-                    grad=gradient,
-                    value_fn=lambda offset: value_at(offset)[0],
-                ),
+                lambda: propose(offset, state.memory, inner, value, gradient),
                 lambda: (state.update, state.memory),
             )
             moved = _Descent(Place(offset, inner), value, gradient, memory, update, jnp.int32(0), 0)
@@ -161,37 +153,47 @@ class Profile:
             return going | (state.taken == 0)
 
         zero, count = jnp.zeros_like(anchor), jnp.int32(0)
-        state = _Descent(
-            place, jnp.full((), jnp.inf), zero, optimizer.init(zero), zero, count, count
-        )
+        memory = init(anchor, place.inner)
+        state = _Descent(place, jnp.full((), jnp.inf), zero, memory, zero, count, count)
         return jax.lax.while_loop(unfinished, advance, state)
 
 
-def _stationary(offset: Array, inputs: tuple[Profile, Array, Place]) -> Array:
-    profile, level, place = inputs
+def _as_steps(optimizer: Any, function: Callable[[Array, Any], Array]) -> tuple[Any, Any]:
+    """Either library's optimizer as two functions: its first memory, and its next step."""
+    if is_jaxopt(optimizer):
+        solver = jaxopt_solver_for(optimizer, function)
 
-    def statistic(offset: Array) -> Array:
-        theta = profile._point(level, place.offset + profile.start.free_part(offset - place.offset))
-        return profile.surface.statistic(theta, place.inner)
+        def by_jaxopt(x: Array, memory: Any, inner: Any, *_: Array) -> tuple[Array, Any]:
+            moved, memory = solver.update(x, memory, inner)
+            return moved - x, memory
 
-    moved = offset - place.offset
-    return jax.grad(statistic)(offset) + moved - profile.start.free_part(moved)
+        return solver.init_state, by_jaxopt
+
+    import optax
+
+    rule = optax.with_extra_args_support(optimizer)
+
+    def by_optax(x: Array, memory: Any, inner: Any, value: Array, gradient: Array) -> Any:
+        extras = {"value": value, "grad": gradient, "value_fn": lambda x: function(x, inner)}
+        return rule.update(gradient, memory, x, **extras)
+
+    return lambda x, _: rule.init(x), by_optax
 
 
-def for_optimizer(surface: Any, quantity: Any, plan: Search) -> tuple[Any, Any, Search]:
-    """The problem to walk on: the profile where there is an optimizer, or else the one given."""
-    start, units, _, settings = plan
-    if settings.optimizer is None or not start.has_free_directions:
-        return surface, quantity, plan
-    axes = start.axes
-    place = Place(jnp.zeros_like(start.gradient), start.inner)
-    drift = dot(start.drift, dot(start.shortest, axes))
-    model = model_at_estimate(_Identity(), start.level, axes, start.value, place, drift)
-    walking = replace(
-        settings, optimizer=None, max_steps=min(settings.max_steps, Settings().max_steps)
-    )
-    return (
-        Profile(surface, quantity, start, settings),
-        _Identity(),
-        Search(model, units, True, walking),
+def reduced_problem(problem: Problem) -> Problem:
+    """The problem to continue on: the profile where there is an optimizer, or else as given."""
+    origin, settings = problem.origin, problem.settings
+    if settings.optimizer is None or not origin.has_free_directions:
+        return problem
+    axes = origin.axes
+    place = Place(jnp.zeros_like(origin.gradient), origin.inner)
+    drift = dot(origin.drift, dot(origin.shortest, axes))
+    return replace(
+        problem,
+        surface=Profile(problem.surface, problem.quantity, origin, settings),
+        quantity=_Identity(),
+        origin=model_at_estimate(_Identity(), origin.level, axes, origin.value, place, drift),
+        settings=replace(
+            settings, optimizer=None, max_steps=min(settings.max_steps, Settings().max_steps)
+        ),
     )

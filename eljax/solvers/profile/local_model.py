@@ -25,18 +25,19 @@ _ROUNDING = 2.0**-52
 class Track(NamedTuple):
     """A line of values for a quantity, and where on it to stop.
 
-    The quantity is a callable pytree with a `jacobian` and a flag `curved`. The search stops
-    where the statistic reaches `goal`, or without a goal at s = 0.
+    The search stops where the statistic rises through `goal`, or without a goal at s = 0.
     """
 
-    quantity: Any
     anchor: Array
     direction: Array
     goal: Array | None = None
 
 
 class LocalModel(NamedTuple):
-    """A point, and the statistic to second order along its frame."""
+    """A point, and the statistic to second order along its frame.
+
+    A quantity is a callable pytree with a `jacobian` and a flag `curved`.
+    """
 
     theta: Array
     frame: Array
@@ -44,6 +45,7 @@ class LocalModel(NamedTuple):
     value: Array
     gradient: Array
     hessian: Array  # of the Lagrangian
+    concave_hessian: Array  # along the last frame, which is that of `drift`
     error: Array
     inner: Any
     drift: Any
@@ -51,10 +53,10 @@ class LocalModel(NamedTuple):
     slopes: Array  # and its Jacobian
     shortest: Array  # takes a change of the quantity to the shortest step that makes it
     cheapest: Array  # and to the step that keeps the free directions at their best
-    # For a curved quantity: the shortest step by the fit's own frame, and that frame in this one.
-    # Next to the hull the local frame is so lopsided that `shortest` runs along the face.
+    # For a curved quantity, the shortest step by the fit's own frame. Next to the hull the local
+    # frame is so lopsided that `shortest` runs along the face.
     normal: Array
-    fit_frame: Array | None
+    fit_frame: Array  # the fit's frame, in this one
     centring: Array  # Newton's step in the free directions
     escape: Array  # a free unit direction of negative curvature, or zero
     independent: Array  # which components of the quantity move by themselves
@@ -97,6 +99,12 @@ class LocalModel(NamedTuple):
 
         return jax.lax.fori_loop(0, _CORRECTIONS, correct, step)
 
+    def place(self, track: Track) -> Array:
+        """The s of the track's nearest point."""
+        along = dot(self.shortest, track.direction)
+        s = dot(along, dot(self.shortest, self.level - track.anchor))
+        return s / jnp.maximum(dot(along, along), 1e-300)
+
     def change(self, step: Array) -> Array:
         """The change in the Lagrangian that the model predicts."""
         return dot(self.gradient + dot(self.hessian, step) / 2, step)
@@ -109,9 +117,9 @@ def model_at_estimate(
     zero, identity = jnp.zeros(frame.shape[1]), jnp.eye(frame.shape[1])
     level, slopes, shortest, independent, noise = _constraints(quantity, theta, frame)
     return LocalModel(
-        *(theta, frame, identity, value + jnp.zeros(()), zero, 2 * identity, jnp.zeros(())),
-        *(inner, drift, level, slopes, shortest, shortest, shortest),
-        *(identity if quantity.curved else None, zero, zero, independent, noise),
+        *(theta, frame, identity, value + jnp.zeros(()), zero, 2 * identity, 0 * identity),
+        *(jnp.zeros(()), inner, drift, level, slopes, shortest, shortest, shortest),
+        *(identity, zero, zero, independent, noise),
     )
 
 
@@ -127,9 +135,8 @@ def model_from(quantity: Any, theta: Array, last: LocalModel, expansion: Expansi
     hessian = cross(dot(rescale, expansion.hessian + idle), rescale)
 
     level, slopes, shortest, independent, noise = _constraints(quantity, theta, frame)
-    normal, fit_frame = shortest, None
+    normal, fit_frame = shortest, dot(dot(rescale, metric), last.fit_frame)
     if quantity.curved:
-        fit_frame = dot(dot(rescale, metric), last.fit_frame)
         normal = dot(fit_frame, pseudo_inverse(dot(slopes, fit_frame))[0])
         prices = dot(gradient, normal)
         priced = jax.hessian(lambda u: dot(prices, quantity(theta + dot(frame, u))))
@@ -137,8 +144,8 @@ def model_from(quantity: Any, theta: Array, last: LocalModel, expansion: Expansi
 
     zero = jnp.zeros_like(gradient)
     model = LocalModel(
-        *(theta, frame, rescale.T, expansion.value, gradient, hessian, expansion.error),
-        *(expansion.inner, expansion.drift, level, slopes, shortest, shortest),
+        *(theta, frame, rescale.T, expansion.value, gradient, hessian, expansion.concave_hessian),
+        *(expansion.error, expansion.inner, expansion.drift, level, slopes, shortest, shortest),
         *(normal, fit_frame, zero, zero, independent, noise),
     )
     return _with_free_steps(model) if model.has_free_directions else model

@@ -8,6 +8,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -30,14 +31,13 @@ class Planes(NamedTuple):
     def present(self) -> Array:
         return (self.normals != 0).any(1)
 
-    @property
-    def cell_count(self) -> Array:
-        """How many indices `inside` takes."""
-        return (_corners(self.normals.shape[1]).max(1) < self.present.sum()).sum()
+    def cells(self) -> tuple[Array, Array]:
+        """A fixed number of points, and which of them are in a cell."""
+        corners = _corners(self.normals.shape[1])
+        return jax.vmap(self._inside)(corners), corners.max(1) < self.present.sum()
 
-    def inside(self, index: Array) -> Array:
+    def _inside(self, ranks: Array) -> Array:
         """From a corner up the middle of its cell, halfway to the next plane."""
-        ranks = jnp.asarray(_corners(self.normals.shape[1]))[index]
         rows = jnp.argmax(jnp.cumsum(self.present) > ranks[:, None], axis=1)
         edges, _ = pseudo_inverse(self.normals[rows])
         corner = -dot(edges, self.offsets[rows])

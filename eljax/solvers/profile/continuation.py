@@ -1,0 +1,171 @@
+"""Continuation along a track, by Newton steps within two trust radii.
+
+The method is predictor–corrector (Allgower and Georg, 1990), with the step parted into one that
+changes the quantity and one that keeps the nuisance at its best, as in Byrd and Omojokun's
+trust region (Nocedal and Wright, 2006, section 18.5). Every point that it keeps is inside the
+hull, so it needs no feasible start on the hypothesis.
+"""
+
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array, select
+from eljax.solvers.expansion import GAVE_UP
+from eljax.solvers.linalg import dot
+from eljax.solvers.profile.local_model import LocalModel, Track, model_from
+from eljax.solvers.profile.newton import run_newton
+from eljax.solvers.profile.problem import Problem
+from eljax.solvers.profile.trust_region import (
+    FIRST_RADIUS,
+    Iterate,
+    Stop,
+    judge_step,
+    propose_step,
+)
+
+# One expansion takes only a few steps on the dual, and a far start may need this many times more.
+_TRIES_AT_A_START = 4
+
+
+class Ending(enum.IntEnum):
+    """Why a continuation stopped."""
+
+    ARRIVED = 0
+    BLOCKED = 1  # by the hull, or by the edge of the quantity's range or the equations' domain
+    UNBOUNDED = 2
+    MISSED = 3  # it came to rest above its goal
+    ABANDONED = 4
+    EXHAUSTED = 5
+
+
+class Start(NamedTuple):
+    """A point at which to begin, where nothing has been solved yet.
+
+    If it is outside the hull, it is moved halfway to the model that is known, `retreats` times
+    at most. Where `wanted` is false, that model is the start.
+    """
+
+    theta: Array
+    inner: Any
+    retreats: Array
+    wanted: Array
+
+
+class Controls(NamedTuple):
+    """What a caller may ask beyond the settings."""
+
+    max_steps: int
+    abandon: Callable[[Iterate], Array] | None = None
+    # From s and a local standard error in s to the longest steps back and forward. With it, no
+    # step crosses a hill of the profile that may rise above the goal.
+    longest: Callable[[Array, Array], tuple[Array, Array]] | None = None
+
+
+class _Carried(NamedTuple):
+    iterate: Iterate
+    stop: Stop
+    lost: Array
+    start: Start | None
+    tries: Array
+
+
+def continuation(
+    problem: Problem, track: Track, known: LocalModel, start: Start | None, controls: Controls
+) -> tuple[Iterate, Array]:
+    """Follow `track` from `known` or from `start`, to the last iterate and an `Ending`."""
+    surface, quantity, settings = problem.surface, problem.quantity, problem.settings
+
+    def carry_on(iterate: Iterate, lost: Array, start: Start | None, tries: Array) -> Any:
+        iterate, decrement, stop = propose_step(iterate, track, problem, controls.longest)
+        given_up = False if controls.abandon is None else controls.abandon(iterate)
+        dead_end = stop.unbounded | ((stop.blocked | given_up) & ~(decrement <= settings.tol))
+        decrement = jnp.where(dead_end, jnp.nan, decrement)
+        if start is not None:
+            decrement = jnp.where(start.wanted, jnp.inf, decrement)
+        decrement = jnp.where(lost, jnp.nan, decrement)
+        return iterate.here.theta, _Carried(iterate, stop, lost, start, tries), decrement
+
+    def step(theta: Array, carried: _Carried) -> Any:
+        iterate, _, _, start, tries = carried
+        here = iterate.here._replace(theta=theta)
+        bent = here.bent(quantity, iterate.step)
+        trial = theta + dot(here.frame, bent), here.inner, dot(here.to_drift, bent)
+        if start is not None:
+            trial = select(start.wanted, (start.theta, start.inner, 0 * bent), trial)
+        expansion = surface.expand(trial[0], here.frame, trial[1], here.drift, trial[2])
+        there = model_from(quantity, trial[0], here, expansion)
+        verdict = judge_step(iterate, there, track, settings.tol, controls.longest is not None)
+        lost = expansion.error == GAVE_UP
+        if start is not None:
+            verdict = select(start.wanted, (there.usable, FIRST_RADIUS, FIRST_RADIUS), verdict)
+            start, tries, nowhere = _after_try(start, tries, here, there)
+            lost |= nowhere
+        kept, radius, stride = verdict
+        here, s = select(kept, (there, there.place(track)), (here, iterate.s))
+        iterate = iterate._replace(
+            here=here,
+            s=s,
+            radius=radius,
+            stride=stride,
+            taken=iterate.taken + 1,
+            lowest=jnp.fmin(iterate.lowest, jnp.where(kept, there.value + there.error, jnp.inf)),
+        )
+        return carry_on(iterate, lost, start, tries)
+
+    iterate = Iterate.at(known, known.place(track))
+    if start is not None:
+        iterate = iterate._replace(lowest=jnp.where(start.wanted, jnp.inf, iterate.lowest))
+    first = carry_on(iterate, jnp.bool_(False), start, jnp.int32(0))
+    if known.has_free_directions:
+        _, (_, decrement, carried) = run_newton(step, *first, settings.tol, controls.max_steps)
+    else:  # With nothing to profile out it only finds a root, and is spared importing jaxopt.
+        _, carried, decrement = jax.lax.while_loop(
+            lambda state: (state[2] > settings.tol) & (state[1][0].taken < controls.max_steps),
+            lambda state: step(*state[:2]),
+            first,
+        )
+    return _conclude(carried, decrement <= settings.tol, controls)
+
+
+def _after_try(
+    start: Start, tries: Array, known: LocalModel, there: LocalModel
+) -> tuple[Start, Array, Array]:
+    """The start to try next, the tries made at it, and whether there is none."""
+    wanted = start.wanted & ~there.usable
+    outside = ~jnp.isfinite(there.error) | (tries + 1 >= _TRIES_AT_A_START)
+    nearer = Start((start.theta + known.theta) / 2, known.inner, start.retreats - 1, wanted)
+    start = select(outside, nearer, start._replace(inner=there.inner, wanted=wanted))
+    return start, jnp.where(outside, 0, tries + 1), wanted & (start.retreats < 0)
+
+
+def _conclude(carried: _Carried, converged: Array, controls: Controls) -> tuple[Iterate, Array]:
+    iterate, stop, lost, start, _ = carried
+    given_up = False if controls.abandon is None else controls.abandon(iterate)
+    ending = jnp.select(
+        [
+            start is not None and start.wanted,
+            lost,
+            stop.unbounded,
+            converged & stop.above_goal,
+            converged,
+            stop.blocked,
+            given_up,
+        ],
+        [
+            Ending.ABANDONED,
+            Ending.EXHAUSTED,
+            Ending.UNBOUNDED,
+            Ending.MISSED,
+            Ending.ARRIVED,
+            Ending.BLOCKED,
+            Ending.ABANDONED,
+        ],
+        Ending.EXHAUSTED,
+    ).astype(jnp.int32)
+    zero = jnp.zeros_like(iterate.forward)
+    standing = iterate._replace(centring=zero, forward=zero, s_step=jnp.zeros(()))
+    return select(ending == Ending.ARRIVED, iterate, standing), ending

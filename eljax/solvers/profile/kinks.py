@@ -1,0 +1,116 @@
+"""Finishing where a function of the parameters has a kink, such as max(a, b) along a = b.
+
+Newton's method sees one side of a kink at a time, and stalls there. BFGS with a weak Wolfe line
+search learns the ridge from the change of the gradient across it (Lewis and Overton, 2013).
+The constraint becomes an exact penalty, which is one more kink.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array, select
+from eljax.solvers.linalg import dot
+from eljax.solvers.profile.local_model import Track, length
+from eljax.solvers.profile.problem import Problem
+
+# A penalty is exact above the constraint's multiplier. In standard errors that is about twice
+# the root of the statistic for a test, and its inverse for the end of an interval.
+_TEST_PENALTY, _END_PENALTY = 200.0, 5.0
+# Convergence is linear, and each parameter has a curvature to learn.
+_EVALUATIONS, _EVALUATIONS_EACH = 300, 40
+# In standard errors: the shortest step worth trying, and how nearly a constraint must then hold.
+_SHORTEST, _FEASIBLE = 1e-11, 1e-6
+# Wolfe's two conditions, with the usual shares of the first slope.
+_DESCENT, _FLATTENING = 1e-4, 0.7
+
+
+class Point(NamedTuple):
+    """The penalised value and its gradient at `u`, and whatever else came with them."""
+
+    u: Array
+    value: Array
+    gradient: Array
+    extra: Any
+
+
+def over_kinks(
+    problem: Problem, track: Track, theta: Array, value: Array, inner: Any
+) -> tuple[Array, Array, Array, Array]:
+    """From a feasible `theta`: the best parameters, their statistic, and whether that is sound.
+
+    The last result counts the evaluations. With a goal, the quantity is a scalar.
+    """
+    surface, quantity, origin = problem.surface, problem.quantity, problem.origin
+    frame, zero = origin.frame, jnp.zeros_like(origin.gradient)
+    # The slope at the estimate alone is too small a scale beside a saddle.
+    secant = jnp.abs(quantity(theta) - origin.level) / jnp.sqrt(1 + jnp.abs(value - origin.value))
+    scale = jnp.maximum(jnp.sqrt((origin.slopes**2).sum(1)), secant)
+
+    def misfit(u: Array) -> Array:
+        return (quantity(theta + dot(frame, u)) - track.anchor) / scale
+
+    def penalised(u: Array, statistic: Array) -> Array:
+        if track.goal is None:
+            return statistic + _TEST_PENALTY * jnp.abs(misfit(u)).sum()
+        excess = jnp.maximum(statistic - track.goal, 0.0)
+        return _END_PENALTY * excess - dot(misfit(u), jnp.sign(track.direction))
+
+    def evaluate(u: Array, near: Point) -> Point:
+        found = surface.expand(theta + dot(frame, u), frame, near.extra[1], origin.drift, zero)
+        total, (direct, weight) = jax.value_and_grad(penalised, (0, 1))(u, found.value)
+        return Point(u, total, direct + weight * found.gradient, (found.value, found.inner))
+
+    unsolved = Point(zero, jnp.full((), jnp.inf), zero, (value, inner))
+    best, count, settled = bfgs(evaluate, unsolved, _EVALUATIONS + _EVALUATIONS_EACH * len(zero))
+    statistic = best.extra[0]
+    excess = jnp.abs(misfit(best.u)).max() if track.goal is None else statistic - track.goal
+    sound = settled & jnp.isfinite(best.value) & (excess < _FEASIBLE)
+    return theta + dot(frame, best.u), statistic, sound, count
+
+
+class _Search(NamedTuple):
+    point: Point
+    inverse_hessian: Array
+    direction: Array
+    share: Array
+    bracket: Array
+    count: Array
+
+
+def bfgs(
+    evaluate: Callable[[Array, Point], Point], start: Point, limit: int
+) -> tuple[Point, Array, Array]:
+    """The least point found from `start`, whose value is inf, the count, and whether it settled."""
+    identity, unbracketed = jnp.eye(len(start.u)), jnp.array([0.0, jnp.inf])
+
+    def advance(state: _Search) -> _Search:
+        point, inverse, direction, share, (low, high), count = state
+        trial = evaluate(point.u + share * direction, point)
+        slope = dot(point.gradient, direction)
+        descends = trial.value < point.value + _DESCENT * share * slope
+        descends &= jnp.isfinite(trial.gradient).all()
+        flattens = dot(trial.gradient, direction) >= _FLATTENING * slope
+        low, high = jnp.where(descends, share, low), jnp.where(descends, high, share)
+        bisected = jnp.where(jnp.isinf(high), 2 * low, (low + high) / 2)
+        retry = state._replace(share=bisected, bracket=jnp.stack([low, high]))
+
+        step, change = trial.u - point.u, trial.gradient - point.gradient
+        curvature = dot(step, change)
+        mixing = identity - jnp.outer(step, change) / curvature
+        updated = dot(dot(mixing, inverse), mixing.T) + jnp.outer(step, step) / curvature
+        inverse = jnp.where(curvature > 0, updated, inverse)
+        direction = -dot(inverse, trial.gradient)
+        share = 1 / jnp.maximum(length(direction), 1.0)
+        moved = _Search(trial, inverse, direction, share, unbracketed, count)
+        return select(descends & flattens, moved, retry)._replace(count=count + 1)
+
+    def moving(state: _Search) -> Array:
+        untried = state.share - state.bracket[0]
+        return (state.count == 0) | (untried * length(state.direction) > _SHORTEST)
+
+    state = _Search(start, identity / 2, 0 * start.u, jnp.ones(()), unbracketed, jnp.int32(0))
+    state = jax.lax.while_loop(lambda state: moving(state) & (state.count < limit), advance, state)
+    return state.point, state.count, ~moving(state)

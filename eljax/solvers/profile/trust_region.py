@@ -1,0 +1,180 @@
+"""One step of the continuation: which to try next, and whether to keep the one that was tried."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array
+from eljax.solvers.linalg import dot
+from eljax.solvers.profile.local_model import LocalModel, Track, length
+from eljax.solvers.profile.problem import Problem
+
+# In standard errors. It lets the first step reach any test that is not rejected out of hand.
+FIRST_RADIUS = 8.0
+# The quantity changes only from within this many standard errors of the nuisance's best.
+_NEAR_TRACK = 2.0
+# A minimum on a kink is found when steps of this length fail to gain.
+KINK_RADIUS = 1e-7
+# An end has its goal as its statistic to this share, and has missed it if it is off by the next.
+_GOAL_SHARE, _MISSED_SHARE = 1e-6, 1e-4
+# An end is infinite if, this many standard errors away, going as far again would gain less than
+# this share of what the statistic still lacks.
+FAR, _LEVEL = 1e5, 1e-3
+# Near the hull the statistic is a logarithmic barrier. If it is convex, a target is behind that
+# barrier when the slope times the distance left exceeds 2n. The search waits for this many times
+# as much, and for standard errors to have shrunk by the same factor.
+_BARRIER = 100
+# Towards a variance of zero, say, the mass crowds onto ever fewer rows, and each new choice of
+# them takes steps. A search that is still short of its target after so many has found no way there.
+_LONG_CRAWL = 120
+# At this statistic for each observation, the typical row has under a hundredth of its share.
+_DEGENERATE = 10
+# Floating point allows no nearer approach to the hull, or to the edge of a domain, once standard
+# errors have shrunk by the first factor, or rounding the parameters moves them by the second share
+# of one, or steps of the third length fail.
+_EDGE_STIFFNESS, _EDGE_NOISE, _EDGE_STRIDE = 1e14, 0.03, 1e-10
+
+
+class Iterate(NamedTuple):
+    """The last point kept, its place `s` on the track, and the step to try next."""
+
+    here: LocalModel
+    s: Array
+    radius: Array  # bounds the step in the free directions
+    stride: Array  # bounds the step that changes the quantity
+    centring: Array
+    forward: Array
+    s_step: Array
+    taken: Array
+    lowest: Array  # of the statistics at the points kept: inf until there is one
+
+    @classmethod
+    def at(cls, here: LocalModel, s: Array) -> "Iterate":
+        zero, radius = jnp.zeros_like(here.gradient), jnp.full((), FIRST_RADIUS)
+        return cls(here, s, radius, radius, zero, zero, jnp.zeros(()), jnp.int32(0), here.value)
+
+    @property
+    def step(self) -> Array:
+        return self.centring + self.forward
+
+    @property
+    def value(self) -> Array:
+        """The statistic after the next step. On arrival that step is tiny, and taken unchecked."""
+        return self.here.value + self.here.change(self.step)
+
+
+class Stop(NamedTuple):
+    """Reasons to stop other than convergence, and whether that would be short of the goal."""
+
+    blocked: Array
+    unbounded: Array
+    above_goal: Array
+
+
+def judge_step(
+    state: Iterate, there: LocalModel, track: Track, tol: float, careful: bool
+) -> tuple[Array, Array, Array]:
+    """Whether the model predicted the step well enough to keep it, and the new radii."""
+    here = state.here
+    centring, forward = length(state.centring), length(state.forward)
+    bend = there.level - here.level - dot(here.slopes, state.step)
+    miss = there.value - dot(here.prices, bend) - state.value
+    slack = 0.8 * jnp.abs(here.change(state.centring)) + forward * (forward + 0.5)
+    slack += here.error + 1e-3 * tol
+    astray = length(dot(here.shortest, bend))
+    astray /= forward + jnp.sqrt(here.size(state.centring)) / 1000 + 8 * here.noise + 1e-300
+    kept = there.usable & (astray < 0.2) & (miss <= slack)
+    if careful:
+        kept &= ~_may_hide_rejection(here, there, track, state.s_step)
+    easy = kept & (miss <= slack / 4) & (astray < 0.02)
+
+    def adapt(limit: Array, used: Array) -> Array:
+        # A part that made up little of a failed step is not to blame for it.
+        shrunk = jnp.where(used < (centring + forward) / 5, limit, jnp.minimum(limit, used) / 3)
+        return jnp.where(easy, jnp.maximum(limit, 2.5 * used), jnp.where(kept, limit, shrunk))
+
+    return kept, adapt(state.radius, centring), adapt(state.stride, forward)
+
+
+def _may_hide_rejection(here: LocalModel, there: LocalModel, track: Track, step: Array) -> Array:
+    """Whether a step from an accepted point went over a hill whose tangents meet above the goal."""
+    first, last = (x.value + x.change(x.centring) for x in (here, there))
+    rise, fall = (step * dot(x.gradient, dot(x.cheapest, track.direction)) for x in (here, there))
+    meeting = jnp.clip((last - first - fall) / (rise - fall), 0.0, 1.0)
+    top = jnp.fmax(first + meeting * rise, last)
+    ceiling = track.goal * (1 + _GOAL_SHARE)
+    return (step > 0) & (first <= ceiling) & (fall < 0) & (top > ceiling)
+
+
+def propose_step(
+    state: Iterate,
+    track: Track,
+    problem: Problem,
+    longest: Callable[[Array, Array], tuple[Array, Array]] | None = None,
+) -> tuple[Iterate, Array, Stop]:
+    """The next step, the squared Newton decrement of all that is left to do, and a `Stop`."""
+    here, s, goal = state.here, state.s, track.goal
+    unit = length(dot(problem.origin.cheapest, track.direction))
+    centring = _within(here.centring + here.escape * (0.7 * state.radius), state.radius)
+    restoring = dot(here.cheapest, track.anchor + s * track.direction - here.level)
+    along = dot(here.cheapest, track.direction)
+    stiffness = length(along)
+
+    wanted = -s
+    if goal is not None:
+        back, ahead = jnp.abs(s) / 2, 3 * jnp.abs(s) + FIRST_RADIUS / unit
+        if longest is not None:
+            back, ahead = longest(s, 1 / stiffness)
+        wanted = _towards_goal(here, centring + restoring, along, goal)
+        wanted = jnp.where(unit > 0, jnp.clip(wanted, -back, ahead), 0 * goal)
+    near = length(here.centring) <= jnp.maximum(state.radius, _NEAR_TRACK)
+    room = jnp.where(near, jnp.maximum(state.stride - length(restoring), 0.0), 0.0)
+    s_step = jnp.where(
+        jnp.abs(wanted) * stiffness <= room, wanted, jnp.sign(wanted) * room / stiffness
+    )
+    forward = _within(restoring, state.stride) + s_step * along
+
+    on_kink = near & (state.radius < KINK_RADIUS)
+    left = jnp.where(on_kink, 0.0, here.size(here.centring + here.escape))
+    left = jnp.maximum(left, jnp.maximum(here.size(restoring), here.size(wanted * along)))
+    decrement = (left + here.error - jnp.minimum(here.noise, _EDGE_NOISE) ** 2) / 2
+
+    blocked = (here.noise > _EDGE_NOISE) | (state.stride < _EDGE_STRIDE)
+    blocked |= stiffness > _EDGE_STIFFNESS * unit
+    unbounded = above_goal = jnp.bool_(False)
+    if goal is None:
+        rise = dot(here.gradient, along) * wanted
+        blocked |= near & (stiffness > _BARRIER * unit) & (rise > _BARRIER * 2 * problem.units)
+        degenerate = here.value > _DEGENERATE * problem.units
+        blocked |= (state.taken > _LONG_CRAWL) & degenerate & (s_step != wanted)
+    else:
+        # Where the statistic levels off, every step is small without the goal being near.
+        short = goal - here.value - here.change(centring + forward)
+        decrement = jnp.maximum(decrement, jnp.where(wanted > 0, short - _GOAL_SHARE * goal, 0.0))
+        above_goal = short < -_MISSED_SHARE * (1 + goal)
+        level = dot(here.gradient, along) * s < _LEVEL * (goal - here.value)
+        # A logarithm still runs away in the last strides before the edge of its domain.
+        running = (state.stride < _EDGE_STRIDE) & (state.stride > _LEVEL * jnp.abs(s) * stiffness)
+        unbounded = ((s * unit > FAR) & (level | blocked)) | running | jnp.isinf(goal)
+        unbounded &= here.value < goal
+    decrement = jnp.where(jnp.isnan(length(centring + forward)), jnp.nan, decrement)
+    state = state._replace(centring=centring, forward=forward, s_step=s_step)
+    return state, decrement, Stop(blocked & (state.taken > 0), unbounded, above_goal)
+
+
+def _towards_goal(here: LocalModel, step: Array, along: Array, goal: Array) -> Array:
+    """The change of s at which the model, after `step`, rises through the goal, or is least."""
+    gap = goal - here.value - here.change(step)
+    slope = dot(here.gradient + dot(here.hessian, step), along)
+    curvature = dot(along, dot(here.hessian, along))
+    discriminant = slope**2 + 2 * curvature * gap
+    root = jnp.sqrt(jnp.maximum(discriminant, 0.0))
+    rising = (slope > 0) & ((discriminant > 0) | (gap > 0))
+    past_valley = jnp.where(curvature > 0, (root - slope) / curvature, jnp.inf + gap)
+    return jnp.where(rising, 2 * gap / (slope + root), past_valley)
+
+
+def _within(step: Array, radius: Array) -> Array:
+    size = length(step)
+    return step * jnp.where(size > radius, radius / size, 1.0)

@@ -1,0 +1,193 @@
+"""The least statistic of more equations than parameters.
+
+Equations less their mean at a start hold exactly there. The share of that mean is a further, last
+parameter, and the local search takes it from 1 to 0, so a start outside the hull serves too.
+"""
+
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array, record, replace
+from eljax.base.status import Status, first_status
+from eljax.solvers.expansion import Surface
+from eljax.solvers.implicit import implicit, zeros_batched_like
+from eljax.solvers.linalg import dot
+from eljax.solvers.profile.continuation import Controls, Ending
+from eljax.solvers.profile.local import End, solve_locally
+from eljax.solvers.profile.local_model import Track, length, model_at_estimate
+from eljax.solvers.profile.problem import Problem, Rivals
+from eljax.solvers.profile.trust_region import Iterate
+from eljax.solvers.roots import Linearisation, linearise, moments_of, search_root
+from eljax.solvers.search import doubt, starts
+from eljax.solvers.search.multistart import Tally, Trial, multistart
+from eljax.solvers.search.policy import escalate
+from eljax.solvers.search.screen import Chart, is_affine, plateau
+from eljax.solvers.settings import Settings
+
+# The GMM search only has to come within a tenth of a standard error, and may never settle.
+_GMM_TOL, _GMM_STEPS = 1e-2, 50
+# Rival minima of affine equations lie where the statistic is level, which is near its plateau.
+_SAFE_SHARE = 0.5
+# The minimum must lie this far below that.
+_MARGIN = 2.0
+# A search is given up this far above the best minimum, where no usual question would reach.
+_CEILING = 25.0
+# Points in each of the three clouds.
+_CLOUD = 96
+# On the way to infinity the gradient fades while Newton's steps stay long, in standard errors.
+_FADED, _LONG = 1e-4, 0.05
+
+
+class Shifted(NamedTuple):
+    """The statistic of the shifted equations, and its `inner` and `drift` along `frame`."""
+
+    surface: Any
+    frame: Array
+    inner: Any
+    drift: Any
+    units: Array
+
+
+class Overidentified(Surface, Protocol):
+    """A surface whose equations can be seen and shifted."""
+
+    def moments(self, theta: Array) -> tuple[Array, Array]:
+        """The r × n equations, and their n weights."""
+
+    def frame_at(self, theta: Array) -> Array:
+        """A root of the covariance that the estimate would have at `theta`."""
+
+    def exact(self, theta: Array) -> Array:
+        """The statistic, solved afresh, with derivatives of any order."""
+
+    def shifted(self, theta: Array, local: Linearisation) -> Shifted:
+        """The equations less a share of their mean at `theta`."""
+
+
+def with_share(frame: Array, white_total: Array) -> Array:
+    """The frame with the share's standard error, which moves the whitened total by 1."""
+    return jax.scipy.linalg.block_diag(frame, 1 / jnp.maximum(length(white_total), 1e-8))  # type: ignore[no-any-return]
+
+
+@record
+class _Share:
+    curved: ClassVar[bool] = False
+
+    def __call__(self, theta: Array) -> Array:
+        return theta[-1:]
+
+    def jacobian(self, theta: Array) -> Array:
+        return jnp.eye(len(theta))[-1:]
+
+
+class Least(NamedTuple):
+    """The minimum. `inner` is nearly solved there, and `frame` only sets a scale."""
+
+    theta: Array
+    value: Array
+    inner: Any
+    frame: Array
+    rivals: Rivals | None
+    status: Array
+
+
+def least_statistic(model: Overidentified, start: Array, settings: Settings) -> Least:
+    """The minimum over the parameters, with its derivatives."""
+    found = escalate(_local, _global, (model, start, settings), settings.effort)
+    root, valid = (zeros_batched_like(found.theta), found.value), found.status == Status.CONVERGED
+    offset, value = implicit(_stationary, root, (model, found), valid)
+    return found._replace(theta=found.theta + dot(found.frame, offset), value=value)
+
+
+def _stationary(unknowns: Any, inputs: Any) -> Any:
+    (offset, value), (model, found) = unknowns, inputs
+
+    def statistic(offset: Array) -> Array:
+        return model.exact(found.theta + found.frame @ offset)  # type: ignore[no-any-return]
+
+    height, gradient = jax.value_and_grad(statistic)(offset)
+    return gradient, value - height
+
+
+def _descend(
+    model: Any, start: Array, gmm_steps: Array, settings: Settings, steps: int, ceiling: Array
+) -> tuple[Least, End, Problem]:
+    """One local search. If it runs off to infinity, it ends ABANDONED below `ceiling`."""
+    rough = replace(settings, tol=max(settings.tol, _GMM_TOL))
+    start, local, status = search_root(moments_of, start, model, rough, gmm_steps)
+    usable = (status == Status.CONVERGED) | (status == Status.NOT_CONVERGED)
+    surface, frame, inner, drift, units = model.shifted(start, local)
+    point = jnp.append(jnp.where(usable, start, jnp.nan), 1.0)
+    origin = model_at_estimate(_Share(), point, frame, 0.0, inner, drift)
+    problem = Problem(surface, _Share(), origin, units, None, settings, False)
+
+    def hopeless(state: Iterate) -> Array:
+        here = state.here
+        runs_off = (length(here.free_part(here.gradient)) < _FADED) & (jnp.abs(state.s) < 1e-9)
+        return (runs_off & (length(here.centring + here.escape) > _LONG)) | (here.value > ceiling)
+
+    end = solve_locally(problem, Track(jnp.zeros(1), jnp.ones(1)), Controls(steps, hopeless))
+    status = first_status(
+        (~usable, status),
+        (end.ending == Ending.BLOCKED, Status.NOT_ESTIMABLE),
+        (~end.arrived, Status.NOT_CONVERGED),
+    )
+    found = Least(end.theta[:-1], end.value, end.inner, frame[:-1, :-1], None, status)
+    return found, end, problem
+
+
+def _local(operands: tuple[Any, Array, Settings]) -> tuple[Least, Array]:
+    model, start, settings = operands
+    steps = min(settings.max_steps, doubt.LOCAL_STEPS)
+    found, end, problem = _descend(model, start, steps, settings, steps, jnp.inf)
+    floor = _SAFE_SHARE * plateau(model, found.theta, found.frame)
+    sure = is_affine(model.moments, found.theta, found.frame) & (found.value + _MARGIN < floor)
+    unsure = (~sure | doubt.doubts_end(problem, end)) & (found.status != Status.INVALID_INPUT)
+    return found._replace(rivals=Rivals.none(start, floor)), unsure
+
+
+def _global(operands: tuple[Any, Array, Settings]) -> Least:
+    model, start, settings = operands
+
+    def attempt(theta: Array, _: Array, tally: Tally) -> Trial:
+        # GMM would take most starts to one place, so only the user's own gets it.
+        gmm_steps = jnp.where(tally.trials == 0, min(settings.max_steps, _GMM_STEPS), 0)
+        ceiling = tally.best.value + _CEILING
+        found, end, _ = _descend(model, theta, gmm_steps, settings, settings.max_steps, ceiling)
+        # Infinity competes with its plateau, and if it wins there is no estimate.
+        ran_off = (end.ending == Ending.ABANDONED) & (end.value <= ceiling)
+        value = jnp.where(end.arrived | ran_off, end.value, jnp.inf)
+        errors = jnp.sqrt((found.frame**2).sum(1))
+        errors = jnp.minimum(errors, jnp.abs(found.theta) + jnp.abs(tally.best.theta))
+        errors = jnp.where(ran_off, 40 * jnp.abs(found.theta), errors)
+        return Trial(found.theta, value, errors, end.steps + 1, jnp.bool_(False), found)
+
+    def propose(tally: Tally) -> starts.Starts:
+        known = tally.best.extra.status == Status.CONVERGED
+        centre = jnp.where(known, tally.best.theta, start)
+        frame = model.frame_at(centre)
+        regular = jnp.isfinite(frame).all() & (jnp.diagonal(frame) != 0).all()
+        frame = jnp.where(regular, frame, jnp.diag(jnp.maximum(jnp.abs(centre), 1.0)) / 10)
+        chart, twins = Chart.at(model, centre, frame), starts.reflections(centre)
+        height = jnp.minimum(tally.best.value, _CEILING) + _MARGIN
+        rescaled = jnp.vstack([twins, starts.rescalings(centre, _CLOUD, 2.0, any_sign=True)])
+        points = starts.interleaved(
+            starts.projective_cloud(chart, height, _CLOUD),
+            starts.shells(centre, frame, 1.0, 1000.0, _CLOUD),
+            rescaled[:_CLOUD],
+        )
+        order = starts.in_order(points, starts.screened(model, points), chart)
+        return starts.Starts.of(points[order[: starts.MOST_STARTS]])
+
+    inner = jax.eval_shape(lambda: model.shifted(start, linearise(moments_of, start, model)).inner)
+    inner = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), inner)
+    blank = Least(start, jnp.zeros(()), inner, jnp.eye(len(start)), None, jnp.int32(0))
+    tally = multistart(attempt, propose, start, blank, model)
+    found, (thetas, values, _) = tally.best.extra, tally.minima
+    frame = model.frame_at(found.theta)
+    values = jnp.where(tally.minima.holds(found.theta, tally.best.errors), jnp.inf, values)
+    floor = jnp.minimum(_SAFE_SHARE * plateau(model, found.theta, frame), found.value + _CEILING)
+    rivals = Rivals(thetas, values, jnp.minimum(floor, values.min()))
+    return found._replace(frame=frame, rivals=rivals)  # type: ignore[no-any-return]

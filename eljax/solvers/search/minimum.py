@@ -1,0 +1,107 @@
+"""The least statistic under a hypothesis."""
+
+import functools
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array
+from eljax.base.status import Status, first_status
+from eljax.solvers.implicit import frozen
+from eljax.solvers.linalg import dot
+from eljax.solvers.profile.continuation import Controls, Ending
+from eljax.solvers.profile.derivatives import Optimum, with_derivatives
+from eljax.solvers.profile.local import End, past_kinks, solve_locally, start_at
+from eljax.solvers.profile.local_model import Track
+from eljax.solvers.profile.problem import Problem
+from eljax.solvers.profile.trust_region import Iterate
+from eljax.solvers.search import doubt
+from eljax.solvers.search.multistart import Tally, Trial, multistart
+from eljax.solvers.search.policy import escalate
+from eljax.solvers.search.starts import Starts, on_hypothesis, with_cells
+
+# A search that is still above the best after this many steps is given up.
+PATIENCE = 10
+# Above this concavity, a basin can be as narrow as the gap between two residuals.
+NARROW_BASINS = 1.0
+
+
+class _Found(NamedTuple):
+    optimum: Optimum
+    status: Array
+
+
+def minimise(problem: Problem, value: Array) -> tuple[Array, Array, Array]:
+    """The parameters, the least statistic where the quantity has `value`, and a status.
+
+    The statistic is inf if no such parameters are feasible.
+    """
+    surface, quantity, origin = problem.surface, problem.quantity, problem.origin
+    track = Track(value, origin.level - frozen(value))
+    final = not doubt.has_rival_basins(problem)
+    found, status = escalate(
+        functools.partial(_local, final),
+        None if final else _global,
+        (problem, track),
+        problem.settings.effort,
+    )
+    status = first_status(
+        (~jnp.isfinite(track.direction).all(), Status.INVALID_INPUT),
+        (quantity.curved & ~origin.independent.all(), Status.SINGULAR),
+        otherwise=status,
+    )
+    solved = status == Status.CONVERGED
+    theta, statistic, *_ = with_derivatives(surface, quantity, origin, track, found, solved)
+    statistic = jnp.where(status == Status.OUTSIDE_HULL, jnp.inf, statistic)
+    return theta * jnp.where(solved, 1.0, jnp.nan), statistic, status
+
+
+def _status(end: End) -> Array:
+    return first_status(
+        (end.ending == Ending.BLOCKED, Status.OUTSIDE_HULL), (~end.arrived, Status.NOT_CONVERGED)
+    )
+
+
+def _local(final: bool, operands: tuple[Problem, Track]) -> tuple[_Found, Array]:
+    problem, track = operands
+    end = solve_locally(problem, track, doubt.local_controls(problem, final))
+    found = _Found(end.optimum, _status(end))
+    if final:
+        return found, False
+    unsure = doubt.doubts_end(problem, end) | doubt.doubts_level(problem, end.value)
+    return found, unsure & doubt.is_sound(problem, track.direction)
+
+
+def _global(operands: tuple[Problem, Track]) -> _Found:
+    problem, track = operands
+    origin, level = problem.origin, track.anchor
+
+    def attempt(theta: Array, retreats: Array, tally: Tally) -> Trial:
+        def is_beaten(state: Iterate) -> Array:
+            return (state.taken > PATIENCE) & (state.value > tally.best.value * 1.001)
+
+        start = start_at(problem, theta, retreats, wanted=tally.trials > 0)
+        end = solve_locally(problem, track, Controls(problem.settings.max_steps, is_beaten), start)
+        end = past_kinks(problem, track, end)
+        value = jnp.where(end.arrived, end.value, jnp.inf)
+        elsewhere = (end.ending == Ending.ABANDONED) & (end.steps > PATIENCE)
+        extra = _Found(end.optimum, _status(end)), doubt.concavity(problem, end)
+        errors = jnp.sqrt((origin.frame**2).sum(1))
+        return Trial(end.theta, value, errors, end.steps, elsewhere, extra)
+
+    def propose(tally: Tally) -> Starts:
+        best, found = tally.best, jnp.isfinite(tally.best.value)
+        wald = origin.theta + dot(origin.frame, dot(origin.shortest, level - origin.level))
+        centre = jnp.where(found, best.theta, origin.theta if problem.quantity.curved else wald)
+        starts = Starts.of(on_hypothesis(problem, level, centre, best.value - origin.value))
+        early = tally.trials == 1
+        starts = with_cells(
+            starts, problem, level, early & (~found | (best.extra[1] > NARROW_BASINS))
+        )
+        if problem.rivals is None:
+            return starts
+        return starts.after(problem.rivals.thetas, early & (problem.rivals.values < best.value))
+
+    zero = jnp.zeros(())
+    blank = _Found(Optimum(origin.theta, zero, zero, 0 * level), jnp.int32(0)), zero
+    return multistart(attempt, propose, origin.theta, blank, problem.surface).best.extra[0]  # type: ignore[no-any-return]

@@ -1,0 +1,123 @@
+"""The least of many local searches, with a rule for when there have been enough."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array, select
+from eljax.solvers.profile.problem import MOST_MINIMA
+from eljax.solvers.search.starts import Starts
+
+# Two minima are one within this many standard errors.
+_SAME = 0.02
+# A round's starts lie about the best point before it. One that finds a new best earns another.
+_MOST_ROUNDS, _LATER_STARTS = 3, 4
+# The optional searches may pass over about this many numbers, but always get the steps named next.
+_WORK, _LEAST_STEPS = 2e7, 100
+
+
+class Trial(NamedTuple):
+    """One local search. `value` is inf unless it found a minimum, and `extra` is the caller's."""
+
+    theta: Array
+    value: Array
+    errors: Array  # each parameter's standard error there
+    steps: Array
+    elsewhere: Array  # whether it was given up on its way to a minimum that is not known
+    extra: Any
+
+
+class Minima(NamedTuple):
+    """The distinct minima so far, and how many searches reached each."""
+
+    thetas: Array
+    values: Array
+    votes: Array
+
+    def holds(self, theta: Array, errors: Array) -> Array:
+        """Which of them is at `theta`."""
+        return (jnp.abs(self.thetas - theta) <= _SAME * errors).all(1) & (self.votes > 0)
+
+    def including(self, trial: Trial) -> "Minima":
+        same = self.holds(trial.theta, trial.errors)
+        row = jnp.where(same.any(), jnp.argmax(same), jnp.argmax(self.values))
+        chosen = jnp.arange(len(same)) == row
+        new = chosen & ~same & (trial.value < self.values)
+        votes = jnp.where(new, 1, self.votes + (chosen & same & jnp.isfinite(trial.value)))
+        thetas = jnp.where(new[:, None], trial.theta, self.thetas)
+        return Minima(thetas, jnp.where(new, trial.value, self.values), votes)
+
+
+class Tally(NamedTuple):
+    """`first` is the trial from the caller's own start, and `best` the lowest."""
+
+    first: Trial
+    best: Trial
+    minima: Minima
+    unknown: Array
+    steps: Array
+    trials: Array
+
+    @property
+    def is_enough(self) -> Array:
+        """Whether less than half a basin is expected unseen (Boender and Rinnooy Kan, 1987)."""
+        basins = (self.minima.votes > 0).sum() + self.unknown
+        searches = self.minima.votes.sum() + self.unknown
+        return (basins > 0) & (searches >= 2 * basins**2 + 3 * basins + 2)
+
+
+def multistart(
+    attempt: Callable[[Array, Array, Tally], Trial],
+    propose: Callable[[Tally], Starts],
+    start: Array,
+    extra: Any,
+    data: Any,
+    rounds: int = _MOST_ROUNDS,
+) -> Tally:
+    """Search from `start`, and then from what `propose` makes of the tally so far.
+
+    `attempt(theta, retreats, tally)` is compiled once. `extra` has the form of its trials' own,
+    and the size of `data` sets the budget.
+    """
+    budget = max(_WORK / max(np.size(leaf) for leaf in jax.tree.leaves(data)), _LEAST_STEPS)
+    propose = jax.jit(propose)
+
+    def run_round(state: tuple[Array, Array, Tally]) -> tuple[Array, Array, Tally]:
+        number, _, before = state
+        starts = jax.lax.cond(number == 0, lambda _: own_start, propose, before)
+
+        def unfinished(state: tuple[Array, Tally]) -> Array:
+            k, tally = state
+            wanted = ~tally.is_enough | (k < starts.required + _LATER_STARTS)
+            return (k < starts.required) | ((k < starts.count) & wanted & (tally.steps < budget))
+
+        def try_next(state: tuple[Array, Tally]) -> tuple[Array, Tally]:
+            k, tally = state
+            trial = attempt(starts.points[k], starts.retreats[k], tally)
+            best, first = tally.best, tally.trials == 0
+            # A tie goes to the earlier start, and so to the basin of the user's own.
+            better = first | (trial.value < best.value - 1e-7 * (1 + trial.value))
+            return k + 1, Tally(
+                select(first, trial, tally.first),
+                select(better, trial, best),
+                tally.minima.including(trial),
+                tally.unknown + trial.elsewhere,
+                tally.steps + trial.steps,
+                tally.trials + 1,
+            )
+
+        after = jax.lax.while_loop(unfinished, try_next, (jnp.int32(0), before))[1]
+        return number + 1, (number == 0) | (after.best.value < before.best.value - 1e-4), after
+
+    count, zero = jnp.int32(0), jnp.zeros_like(start)
+    blank = Trial(start, jnp.full((), jnp.inf), zero, count, jnp.bool_(False), extra)
+    thetas = jnp.broadcast_to(start, (MOST_MINIMA, len(start)))
+    minima = Minima(thetas, jnp.full(MOST_MINIMA, jnp.inf), jnp.zeros(MOST_MINIMA, jnp.int32))
+    tally = Tally(blank, blank, minima, count, count, count)
+    size = len(jax.eval_shape(propose, tally).points)
+    own_start = Starts.of(start[None]).padded(size)._replace(required=jnp.int32(1))
+    state = count, jnp.bool_(True), tally
+    return jax.lax.while_loop(lambda state: state[1] & (state[0] < rounds), run_round, state)[2]

@@ -1,0 +1,207 @@
+"""Where further searches start: clouds of points, screened and put in order."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array
+from eljax.solvers.linalg import cross, dot, map_directions, pseudo_inverse, whiten
+from eljax.solvers.profile.problem import Problem
+from eljax.solvers.search.screen import Chart
+
+# Points in each of a hypothesis's three clouds. Screening them all costs about two local searches.
+_CLOUD = 32
+# How many of them are kept as starts.
+MOST_STARTS = 32
+# Newton steps that take a point onto a curved hypothesis, and the standard errors it may miss by.
+_PROJECTIONS, _ON_HYPOTHESIS = 8, 1e-3
+# A start outside the hull is moved halfway to the estimate this many times.
+RETREATS = 5
+# Cells can be listed for this many rows. An array longer than the second figure is not padding
+# for so few, and is spared compiling that.
+_FEW_ROWS, _FEW_ROWS_PADDED = 32, 128
+
+
+class Starts(NamedTuple):
+    """Points in the order to try them. The first `required` are tried whatever is found."""
+
+    points: Array
+    retreats: Array
+    required: Array
+    count: Array
+
+    @classmethod
+    def of(cls, points: Array, retreats: int = RETREATS) -> "Starts":
+        size = len(points)
+        return cls(points, jnp.full(size, retreats, jnp.int32), jnp.int32(0), jnp.int32(size))
+
+    def padded(self, size: int) -> "Starts":
+        """The same starts, in arrays of a given length."""
+        spare = size - len(self.points)
+        points = jnp.pad(self.points, ((0, spare), (0, 0)))
+        return self._replace(points=points, retreats=jnp.pad(self.retreats, (0, spare)))
+
+    def after(self, points: Array, wanted: Array, retreats: int = RETREATS) -> "Starts":
+        """These starts, after those of `points` that are `wanted`, which are required."""
+        order = jnp.argsort(~jnp.append(wanted, jnp.ones(len(self.points), bool)))
+        all_retreats = jnp.append(jnp.full(len(points), retreats, jnp.int32), self.retreats)
+        more = wanted.sum(dtype=jnp.int32)
+        points = jnp.vstack([points, self.points])[order]
+        return Starts(points, all_retreats[order], self.required + more, self.count + more)
+
+
+def _spread(count: int, size: int) -> np.ndarray:
+    """Points in the unit cube, of which any first few are spread evenly in two coordinates."""
+    points = np.random.RandomState(0).uniform(size=(count, max(size, 2)))
+    points[:, :2] = (0.25 + np.outer(np.arange(count), [(5**0.5 - 1) / 2, 2**0.5])) % 1
+    return points[:, :size]
+
+
+def sphere(count: int, size: int) -> np.ndarray:
+    """Unit vectors, in opposite pairs."""
+    half = np.random.RandomState(0).standard_normal((count // 2, size))
+    if size == 2:
+        angles = np.pi * _spread(count // 2, 1)
+        half = np.hstack([np.cos(angles), np.sin(angles)])
+    half /= np.linalg.norm(half, axis=1, keepdims=True)
+    return np.stack([half, -half], axis=1).reshape(-1, size)
+
+
+def shells(theta: Array, frame: Array, least: Array, most: Array, count: int) -> Array:
+    """Points in all directions, from `least` to `most` standard errors away on a log scale."""
+    radii = least * (most / least) ** _spread(count // 2, 1).repeat(2, axis=0)
+    return theta + cross(radii * sphere(count, frame.shape[1]), frame)
+
+
+def projective_cloud(chart: Chart, height: Array, count: int) -> Array:
+    """A Cauchy cloud in the weak directions, which is uniform in the direction of (1, x)."""
+    shares = _spread(count, chart.axes.shape[1]).clip(1e-3, 1 - 1e-3)
+    first = np.tan(np.pi * (shares[:, :1] - 0.5))
+    rest = (shares[:, 1:] - 0.5) / np.sqrt(shares[:, 1:] * (1 - shares[:, 1:]))
+    x = np.hstack([first, np.hypot(1, first) * rest])
+    return chart.theta + cross((chart.centre + x) * chart.weakness(height), chart.axes)
+
+
+def rescalings(theta: Array, count: int, decades: float, any_sign: bool) -> Array:
+    """Points whose coordinates are ever further in size from `theta`'s and from 1, by turns."""
+    random, shape = np.random.default_rng(0), (count, len(theta))
+    powers = np.linspace(decades / 5, decades, count)[:, None] * random.uniform(-1, 1, shape)
+    signs = random.choice([-1, 1], shape) if any_sign else 1
+    own = np.arange(count)[:, None] % 2 == 0
+    centres = jnp.where(own & (theta != 0), theta, jnp.where(theta < 0, -1.0, 1.0))
+    return centres * (signs * 10.0**powers)
+
+
+def reflections(theta: Array) -> Array:
+    """`theta` with each sign changed, and with all. Even functions have their twins there."""
+    signs = np.unique(np.vstack([1 - 2 * np.eye(len(theta)), -np.ones(len(theta))]), axis=0)
+    return theta * signs
+
+
+def screened(surface: Any, points: Array) -> Array:
+    """The screen at each point, with inf where it is not defined."""
+    cells = max(np.size(leaf) for leaf in jax.tree.leaves(surface))
+    values = map_directions(surface.screen, points, 8 * cells)
+    return jnp.where(jnp.isnan(values), jnp.inf, values)
+
+
+def in_order(points: Array, values: Array, chart: Chart) -> Array:
+    """The order in which to try points: the screen's valleys, and an even spread, by turns.
+
+    A point marks a valley if many others are nearer than any better one (Törn and Viitanen, 1992).
+    The screen cannot see the hull, so the points as they come get every other turn.
+    """
+    sizes = jnp.sqrt((chart.axes**2).sum(1))
+    x = (points - chart.theta - dot(chart.axes, chart.centre)) / jnp.where(sizes > 0, sizes, 1.0)
+    x = jnp.nan_to_num(jnp.column_stack([jnp.ones(len(x)), x]))
+    x /= jnp.sqrt((x**2).sum(1, keepdims=True))
+    nearness, index = x @ x.T, jnp.arange(len(x))
+    # Points that coincide, as on a hypothesis of few dimensions, must not each count.
+    ranks = jnp.argsort(jnp.argsort(values))
+    nearest_better = jnp.where(ranks < ranks[:, None], nearness, -2.0).max(1, keepdims=True)
+    catchment = jnp.where(jnp.isfinite(values), (nearness > nearest_better).sum(1), -1)
+    turn = jnp.argsort(jnp.argsort(ranks - len(x) * catchment))
+    return jnp.argsort(jnp.minimum(2 * turn, 2 * index + 1))
+
+
+def interleaved(*clouds: Array) -> Array:
+    """Clouds of one size, with a point from each by turns."""
+    return jnp.stack(clouds, axis=1).reshape(-1, clouds[0].shape[1])
+
+
+def involved_frame(problem: Problem) -> Array:
+    """The fit's frame in the directions that move the parameters which the quantity reads."""
+    rows = problem.origin.frame[problem.quantity.involved]
+    return cross(problem.origin.frame, dot(whiten(rows)[0], rows))
+
+
+def on_hypothesis(problem: Problem, level: Array, centre: Array, height: Array) -> Array:
+    """Starts where the quantity has its `level`, about a point whose statistic is `height` up."""
+    surface, quantity, origin = problem.surface, problem.quantity, problem.origin
+    radius = jnp.sqrt(jnp.maximum(jnp.minimum(height, problem.units), 1.0))
+    if quantity.curved:
+        frame = origin.frame
+        third = shells(origin.theta, involved_frame(problem), radius / 2, 2 * radius, _CLOUD)
+    else:
+        frame = origin.frame - dot(dot(origin.frame, origin.shortest), origin.slopes)
+        wald = origin.theta + dot(origin.frame, dot(origin.shortest, level - origin.level))
+        third = shells(wald, frame, radius / 4, 8 * radius, _CLOUD)
+    chart = Chart.at(surface, centre, frame)
+    near = shells(centre, frame, radius / 8, 4 * radius, _CLOUD)
+    points = interleaved(third, near, projective_cloud(chart, height, _CLOUD))
+    reached = True
+    if quantity.curved:
+        points, reached = jax.vmap(lambda theta: _project(problem, level, theta))(points)
+    values = jnp.where(reached, screened(surface, points), jnp.inf)
+    return points[in_order(points, values, chart)[:MOST_STARTS]]
+
+
+def _project(problem: Problem, level: Array, theta: Array) -> tuple[Array, Array]:
+    """A point on a curved hypothesis near `theta`, or else `theta`, and which it is."""
+    quantity, frame = problem.quantity, problem.origin.frame
+
+    def newton(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        inverse, independent = pseudo_inverse(dot(quantity.jacobian(state[0]), frame))
+        step = dot(inverse, level - quantity(state[0]))
+        return state[0] + dot(frame, step), independent.all() & (dot(step, step) < _ON_HYPOTHESIS)
+
+    moved, reached = jax.lax.fori_loop(0, _PROJECTIONS, newton, (theta, jnp.bool_(False)))
+    return jnp.where(reached, moved, theta), reached
+
+
+def with_cells(starts: Starts, problem: Problem, level: Array, wanted: Array) -> Starts:
+    """The starts, after one in each of the hypothesis's `cells`, if it has few enough to list."""
+    origin, size = problem.origin, len(problem.origin.gradient)
+    if problem.quantity.curved or not origin.has_free_directions or size >= _FEW_ROWS:
+        return starts
+    steps = np.random.RandomState(0).standard_normal((size - len(origin.level), size))
+    directions = cross(jax.vmap(origin.free_part)(steps), origin.frame)
+    centre = origin.theta + dot(origin.frame, dot(origin.shortest, level - origin.level))
+    planes = problem.surface.planes(centre, directions)
+    if planes is None or len(planes.offsets) > _FEW_ROWS_PADDED:
+        return starts
+    offsets, listed = planes.cells()
+    wanted &= listed & (planes.present.sum() <= _FEW_ROWS)
+    return starts.after(centre + dot(offsets, directions), wanted, retreats=0)
+
+
+def elsewhere(problem: Problem, goal: Array, count: int) -> tuple[Array, Array]:
+    """Points that may be accepted at `goal` far from the estimate, and which are worth a try."""
+    surface, origin = problem.surface, problem.origin
+    height = goal - origin.value
+    chart, radius = Chart.at(surface, origin.theta, origin.frame), jnp.sqrt(height)
+    frame = involved_frame(problem) if problem.quantity.curved else origin.frame
+    near = shells(origin.theta, frame, radius / 2, 1.5 * radius, 2 * _CLOUD)
+    points = interleaved(projective_cloud(chart, height, 2 * _CLOUD), near)
+    values = screened(surface, jnp.vstack([origin.theta, points]))
+    # The screen is only a rough guide to the statistic, so it is given room.
+    hopeful = values[1:] < values[0] + 1.5 * height + 1
+    order = in_order(points, values[1:], chart)
+    order = order[jnp.argsort(~hopeful[order])[:count]]
+    points, hopeful = points[order], hopeful[order]
+    if problem.rivals is None:
+        return points, hopeful
+    thetas, values, _ = problem.rivals
+    return jnp.vstack([thetas, points]), jnp.append(values <= goal, hopeful)
