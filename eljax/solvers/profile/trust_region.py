@@ -14,6 +14,9 @@ from eljax.solvers.profile.problem import Problem
 FIRST_RADIUS = 8.0
 # The quantity changes only from within this many standard errors of the nuisance's best.
 _NEAR_TRACK = 2.0
+# Where the statistic levels off, each step multiplies the parameters, and with them any error in
+# the nuisance. So once standard errors have grown by this factor, it must be this near.
+_LEVELLING, _ON_TRACK = 4.0, 0.01
 # A minimum on a kink is found when steps of this length fail to gain.
 KINK_RADIUS = 1e-7
 # An end has its goal as its statistic to this share, and has missed it if it is off by the next.
@@ -129,7 +132,8 @@ def propose_step(
         wanted = _towards_goal(here, centring + restoring, along, goal)
         wanted = jnp.where(unit > 0, jnp.clip(wanted, -back, ahead), 0 * goal)
     near = length(here.centring) <= jnp.maximum(state.radius, _NEAR_TRACK)
-    room = jnp.where(near, jnp.maximum(state.stride - length(restoring), 0.0), 0.0)
+    adrift = (stiffness * _LEVELLING < unit) & (length(centring) > _ON_TRACK)
+    room = jnp.where(near & ~adrift, jnp.maximum(state.stride - length(restoring), 0.0), 0.0)
     s_step = jnp.where(
         jnp.abs(wanted) * stiffness <= room, wanted, jnp.sign(wanted) * room / stiffness
     )
@@ -153,7 +157,9 @@ def propose_step(
         short = goal - here.value - here.change(centring + forward)
         decrement = jnp.maximum(decrement, jnp.where(wanted > 0, short - _GOAL_SHARE * goal, 0.0))
         above_goal = short < -_MISSED_SHARE * (1 + goal)
-        level = dot(here.gradient, along) * s < _LEVEL * (goal - here.value)
+        level = dot(here.gradient + dot(here.hessian, centring), along) * s < _LEVEL * (
+            goal - here.value
+        )
         # A logarithm still runs away in the last strides before the edge of its domain.
         running = (state.stride < _EDGE_STRIDE) & (state.stride > _LEVEL * jnp.abs(s) * stiffness)
         unbounded = ((s * unit > FAR) & (level | blocked)) | running | jnp.isinf(goal)

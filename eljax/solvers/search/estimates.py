@@ -172,7 +172,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
         frame = jnp.where(regular, frame, jnp.diag(jnp.maximum(jnp.abs(centre), 1.0)) / 10)
         chart, twins = Chart.at(model, centre, frame), starts.reflections(centre)
         height = jnp.minimum(tally.best.value, _CEILING) + _MARGIN
-        rescaled = jnp.vstack([twins, starts.rescalings(centre, _CLOUD, 2.0, any_sign=True)])
+        rescaled = jnp.vstack([twins, starts.rescalings(centre, _CLOUD, 2.0, free_signs=True)])
         points = starts.interleaved(
             starts.projective_cloud(chart, height, _CLOUD),
             starts.shells(centre, frame, 1.0, 1000.0, _CLOUD),

@@ -61,12 +61,12 @@ class Tally(NamedTuple):
     steps: Array
     trials: Array
 
-    @property
-    def is_enough(self) -> Array:
-        """Whether less than half a basin is expected unseen (Boender and Rinnooy Kan, 1987)."""
-        basins = (self.minima.votes > 0).sum() + self.unknown
-        searches = self.minima.votes.sum() + self.unknown
-        return (basins > 0) & (searches >= 2 * basins**2 + 3 * basins + 2)
+
+def has_seen_all(tally: Tally) -> Array:
+    """Whether less than half a basin is expected unseen (Boender and Rinnooy Kan, 1987)."""
+    basins = (tally.minima.votes > 0).sum() + tally.unknown
+    searches = tally.minima.votes.sum() + tally.unknown
+    return (basins > 0) & (searches >= 2 * basins**2 + 3 * basins + 2)
 
 
 def multistart(
@@ -76,6 +76,7 @@ def multistart(
     extra: Any,
     data: Any,
     rounds: int = _MOST_ROUNDS,
+    is_enough: Callable[[Tally], Array] = has_seen_all,
 ) -> Tally:
     """Search from `start`, and then from what `propose` makes of the tally so far.
 
@@ -91,7 +92,7 @@ def multistart(
 
         def unfinished(state: tuple[Array, Tally]) -> Array:
             k, tally = state
-            wanted = ~tally.is_enough | (k < starts.required + _LATER_STARTS)
+            wanted = ~is_enough(tally) | (k < starts.required + _LATER_STARTS)
             return (k < starts.required) | ((k < starts.count) & wanted & (tally.steps < budget))
 
         def try_next(state: tuple[Array, Tally]) -> tuple[Array, Tally]:

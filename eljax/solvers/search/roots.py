@@ -1,5 +1,6 @@
 """The root of as many equations as parameters, from other starts where the user's own fails."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,15 @@ from eljax.solvers.search.policy import escalate
 from eljax.solvers.settings import Settings
 
 # A start fails mostly by its size, so the others span this many powers of ten each way.
-_STARTS, _DECADES = 40, 5.0
+# The screen is no guide to them: it is drawn to the false roots described below.
+_STARTS, _DECADES = 120, 5.0
+# A root that has this lead in votes is the answer.
+_LEAD = 3
+# Only the user's own start, and only in the global search, gets more steps than this.
+_STEPS = 40
+# Equations that fade out, as exp(bx) does for a low b, have false roots at which a few rows
+# balance and the rest count for nothing. Such a root has this mean leverage or more.
+_DEGENERATE = 0.5
 # A reflection is a rival if the equations are this much nearer to holding than their slopes say.
 _NEARER = 0.1
 
@@ -30,40 +39,62 @@ class Root(NamedTuple):
 
 def find_root(model: Any, start: Array, settings: Settings, unique: bool) -> Root:
     """A root of `model.moments`, without derivatives. With a `unique` one, `start` is trusted."""
-    return escalate(_local, None if unique else _global, (model, start, settings), settings.effort)
+    local = functools.partial(_local, unique)
+    return escalate(local, None if unique else _global, (model, start, settings), settings.effort)
 
 
-def _local(operands: tuple[Any, Array, Settings]) -> tuple[Root, Array]:
+def _leverage(model: Any, theta: Array, whitener: Array) -> Array:
+    """The rows' mean leverage, weighted by itself: about 1 / the rows that each equation rests on."""
+    values, weights = model.moments(theta)
+    return dot((dot(whitener, values) ** 2).sum(0) ** 2, weights) / len(values)
+
+
+def _search(model: Any, start: Array, settings: Settings, steps: Array) -> tuple[Root, Array]:
+    """One search, and whether it ended at a degenerate root."""
+    root = Root(*search_root(moments_of, start, model, settings, steps))
+    return root, _leverage(model, root.theta, root.local.whitener) > _DEGENERATE
+
+
+def _local(final: bool, operands: tuple[Any, Array, Settings]) -> tuple[Root, Array]:
     model, start, settings = operands
-    root = Root(*search_root(moments_of, start, model, settings, settings.max_steps))
-    return root, (root.status == Status.NOT_CONVERGED) | (root.status == Status.SINGULAR)
+    steps = settings.max_steps if final else min(settings.max_steps, _STEPS)
+    root, degenerate = _search(model, start, settings, steps)
+    unsure = (root.status != Status.CONVERGED) | degenerate
+    return root, unsure & (root.status != Status.INVALID_INPUT)
 
 
 def _global(operands: tuple[Any, Array, Settings]) -> Root:
     model, start, settings = operands
-    local = jax.jit(lambda theta: _local((model, theta, settings))[0])
+    search = jax.jit(lambda theta, steps: _search(model, theta, settings, steps))
+    last_resort = len(start) + 1.0
 
     def attempt(theta: Array, _: Array, tally: Tally) -> Trial:
-        root = local(theta)
-        # A scale that enters squared has a mirror image, and the signs of `start` say which is meant.
+        most = settings.max_steps
+        root, degenerate = search(theta, jnp.where(tally.trials == 0, most, min(most, _STEPS)))
+        # A scale that enters squared has a mirror image, and the start's signs say which is meant.
         flips = (((root.theta < 0) != (start < 0)) & (start != 0)).sum()
-        found = root.status == Status.CONVERGED
+        rank = jnp.where(tally.trials == 0, 0, flips) + degenerate * last_resort
         # No root is better than another, so among equals the one that most starts reach is best.
         errors = jnp.sqrt((root.local.frame**2).sum(1))
         votes = 1 + dot(tally.minima.holds(root.theta, errors), tally.minima.votes)
-        value = jnp.where(found, flips + 1 / (1 + 1.0 * votes), jnp.inf)
-        return Trial(root.theta, value, errors, jnp.int32(10), jnp.bool_(False), root)
+        value = jnp.where(root.status == Status.CONVERGED, rank + 1 / (1 + 1.0 * votes), jnp.inf)
+        return Trial(root.theta, value, errors, jnp.int32(_STEPS // 4), jnp.bool_(False), root)
+
+    def is_enough(tally: Tally) -> Array:
+        votes = jnp.sort(jnp.where(tally.minima.values < 1, tally.minima.votes, 0))
+        return votes[-1] >= votes[:-1].sum() + _LEAD
 
     def propose(tally: Tally) -> starts.Starts:
-        others = starts.Starts.of(starts.rescalings(start, _STARTS, _DECADES, any_sign=False))
-        return others._replace(count=jnp.where(jnp.isinf(tally.first.value), others.count, 0))
+        others = starts.Starts.of(starts.rescalings(start, _STARTS, _DECADES, start == 0))
+        return others._replace(count=jnp.where(tally.first.value < 1, 0, others.count))
 
-    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(local, start))
-    first, best, minima, *_ = multistart(attempt, propose, start, blank, model, rounds=2)
+    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(search, start, 0)[0])
+    first, best, minima, *_ = multistart(attempt, propose, start, blank, model, 2, is_enough)
     equals = jnp.floor(minima.values) == jnp.floor(best.value)
     votes = dot(minima.holds(best.theta, best.errors), minima.votes)
     # Without a majority, the choice between roots is left to the user's start.
-    return select(2 * votes > dot(equals, minima.votes), best.extra, first.extra)  # type: ignore[no-any-return]
+    chosen = (2 * votes > dot(equals, minima.votes)) & (best.value < first.value - 1)
+    return select(chosen, best.extra, first.extra)  # type: ignore[no-any-return]
 
 
 def reflected_rivals(model: Any, theta: Array, local: Linearisation) -> Rivals:

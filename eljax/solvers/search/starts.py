@@ -84,11 +84,11 @@ def projective_cloud(chart: Chart, height: Array, count: int) -> Array:
     return chart.theta + cross((chart.centre + x) * chart.weakness(height), chart.axes)
 
 
-def rescalings(theta: Array, count: int, decades: float, any_sign: bool) -> Array:
+def rescalings(theta: Array, count: int, decades: float, free_signs: Array) -> Array:
     """Points whose coordinates are ever further in size from `theta`'s and from 1, by turns."""
     random, shape = np.random.default_rng(0), (count, len(theta))
-    powers = np.linspace(decades / 5, decades, count)[:, None] * random.uniform(-1, 1, shape)
-    signs = random.choice([-1, 1], shape) if any_sign else 1
+    powers = np.geomspace(decades / 7, decades, count)[:, None] * random.uniform(-1, 1, shape)
+    signs = jnp.where(free_signs, random.choice([-1, 1], shape), 1)
     own = np.arange(count)[:, None] % 2 == 0
     centres = jnp.where(own & (theta != 0), theta, jnp.where(theta < 0, -1.0, 1.0))
     return centres * (signs * 10.0**powers)
