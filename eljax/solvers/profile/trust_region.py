@@ -133,6 +133,8 @@ def propose_step(
         wanted = jnp.where(unit > 0, jnp.clip(wanted, -back, ahead), 0 * goal)
     near = length(here.centring) <= jnp.maximum(state.radius, _NEAR_TRACK)
     adrift = (stiffness * _LEVELLING < unit) & (length(centring) > _ON_TRACK)
+    # Only with the dual solved well is the slope exact enough to call the statistic level.
+    adrift |= (s * unit > FAR) & (here.error > problem.settings.tol)
     room = jnp.where(near & ~adrift, jnp.maximum(state.stride - length(restoring), 0.0), 0.0)
     s_step = jnp.where(
         jnp.abs(wanted) * stiffness <= room, wanted, jnp.sign(wanted) * room / stiffness
