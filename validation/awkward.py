@@ -141,6 +141,13 @@ def _heavy_tailed(key, n=20):
     return noise, jnp.c_[jnp.ones(n), x]
 
 
+def _notched(key, n=20):
+    """Two such predictors. Rival intercepts meet at sharp notches in the slopes' region."""
+    first, second = split(key)
+    *x, noise = normal(first, (3, n)) / jnp.sqrt(exponential(second, (3, n)))
+    return noise * (1 + jnp.abs(x[0])), jnp.stack([*x, jnp.ones(n)], axis=1)
+
+
 def _lm(draw, solve, **options):
     return Design(
         draw,
@@ -197,6 +204,9 @@ DESIGNS = {
     "maximum": _two_means(_maximum, planes.maximum_line, spread=0.3),
     "sizes": _two_means(lambda p: abs(p[0]) - abs(p[1]), planes.sizes_line),
     "heavy_tailed": _lm(_heavy_tailed, planes.owen),
+    "notched": Design(
+        _notched, lambda data: el.lm(*data), lambda data: planes.two_slopes(*data), 0, 0.0
+    ),
 }
 
 

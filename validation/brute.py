@@ -39,10 +39,23 @@ def _nodes(count: int, fine: int) -> int:
     return (count - 1) * fine + 1
 
 
-def _lines(plane: Plane, values, fine: int, ceiling: float, doubtful) -> Scan:
+@np.errstate(all="ignore")
+def _solve(plane: Plane, points, fine: int, tolerance: float, ceiling=np.inf):
+    """The statistic at points of the chart, least over a third parameter if there is one."""
+    if plane.third is None:
+        return plane.statistic(points, ceiling)
+
     def f(line, t):
-        with np.errstate(all="ignore"):
-            return plane.statistic(plane.point(values[line], t), ceiling)
+        return plane.statistic(plane.third(points[line], t), ceiling)
+
+    table = scan(f, len(points), _nodes(17, min(fine, 3)))
+    table = refine(f, table, lambda own: may_win(own, tolerance, ceiling), batch=16)
+    return table.value[table.best()]
+
+
+def _lines(plane: Plane, values, fine: int, tolerance: float, ceiling: float, doubtful) -> Scan:
+    def f(line, t):
+        return _solve(plane, plane.point(values[line], t), fine, tolerance, ceiling)
 
     table = scan(f, len(values), _nodes(plane.nodes[1], fine))
     return refine(f, table, doubtful, batch=16) if plane.nodes[1] > 1 else table
@@ -50,7 +63,11 @@ def _lines(plane: Plane, values, fine: int, ceiling: float, doubtful) -> Scan:
 
 def profile(plane: Plane, values, fine=1, tolerance=ROUGH, ceiling=np.inf):
     """The least statistic at each value of the quantity, and its place along the level line."""
-    table = _lines(plane, values, fine, ceiling, lambda own: may_win(own, tolerance, ceiling))
+
+    def doubtful(table):
+        return may_win(table, tolerance, ceiling)
+
+    table = _lines(plane, values, fine, tolerance, ceiling, doubtful)
     best = table.best()
     return table.value[best], table.t[best]
 
@@ -89,11 +106,10 @@ def _polish(plane: Plane, outline: Scan, fine: int):
     for _ in range(40):
         us, ts = np.clip(np.array([u, t])[..., None] + step * offsets, -1, 1)
         theta = plane.point(plane.value(us.ravel()), ts.ravel())
-        with np.errstate(all="ignore"):
-            found = plane.statistic(theta).reshape(us.shape)
+        found = _solve(plane, theta, fine, PRECISE / 10).reshape(us.shape)
         best = found.argmin(1)
         u, t = us[each, best], ts[each, best]
-        if (np.sort(found)[:, 8] - found.min(1)).max() < PRECISE:
+        if (np.median(found, axis=1) - found.min(1)).max() < PRECISE:
             break
         # A best point on the rim of its grid may have further to go.
         moving = (np.abs(offsets[:, 0, best]).max(0) == 2) & (found.min(1) < found[:, 12] - 1e-6)
@@ -110,7 +126,8 @@ def _widths(plane: Plane, values, level: float, fine: int):
         coarse = crosses(table, level) & (steep | (np.diff(table.t) > widest))
         return coarse | may_hide(table, level, ROUGH / fine)
 
-    line, t, sign = crossings(_lines(plane, values, fine, level + HEADROOM, doubtful), level)
+    table = _lines(plane, values, fine, ROUGH / fine, level + HEADROOM, doubtful)
+    line, t, sign = crossings(table, level)
     ends = plane.point(values[line], t)[:, plane.across]
     return np.abs(np.bincount(line, sign * ends, len(values)))
 
@@ -140,11 +157,12 @@ def _area(plane: Plane, outline: Scan, level: float, fine: int) -> float:
 def summarise(plane: Plane, hypothesis: float, fine=1) -> Summary:
     """Everything about a sample that the verdicts need."""
     outline, plain = _outline(plane, fine), plane.plain or plane
-    whole = _outline(plain, fine) if plane.plain else outline
-    least, estimate = _polish(plain, whole, fine)
+    joint = _outline(plain, fine) if plane.plain else outline
+    least, estimate = _polish(plain, joint, fine)
     # The level lines at the ends of the chart are the line at infinity.
-    horizon, area = whole.value[[0, -1]].min(), np.nan
+    horizon, area = joint.value[[0, -1]].min(), np.nan
     if plain.across is not None:
-        area = np.inf if horizon <= least + REGION else _area(plain, whole, least + REGION, fine)
+        unbounded = plain.whole and horizon <= least + REGION
+        area = np.inf if unbounded else _area(plain, joint, least + REGION, fine)
     tested = constrain(plane, hypothesis, fine)
     return Summary(least, estimate, *tested, plane.value(outline.t), outline.value, horizon, area)

@@ -12,7 +12,9 @@ class Plane(NamedTuple):
     `statistic(theta, ceiling)` takes k × p parameters, in eljax's order. `value(u)` runs through
     the quantity's values as u goes from −1 to 1, and `point(values, t)` runs along their level
     lines as t does. `quantity(theta)` is the way back. A region is for the quantity and the
-    parameter at `across`, unless it has a `plain` plane of its own.
+    parameter at `across`, unless it has a `plain` plane of its own. `nodes` counts the first
+    grid's values of u and t. A chart that is not `whole` stops short of infinity. With a
+    third parameter, `point` gives the first two, and `third(pairs, t)` runs through the last.
     """
 
     statistic: Callable
@@ -22,6 +24,8 @@ class Plane(NamedTuple):
     across: int | None
     nodes: tuple[int, int] = (49, 21)
     plain: "Plane | None" = None
+    whole: bool = True
+    third: Callable | None = None
 
 
 def owen(G, ceiling=np.inf):
@@ -116,6 +120,25 @@ def linear(y, X, Z, asked, solve=owen, nodes=(49, 21)) -> Plane:
     return Plane(statistic, value, point, lambda theta: theta[asked], other, nodes)
 
 
+def two_slopes(y, X) -> Plane:
+    """Least squares on two predictors and a last column of ones, which is profiled out."""
+    slopes, columns = X[:, :2], np.ascontiguousarray(X.T)
+    centred = slopes - slopes.mean(0)
+
+    def statistic(theta, ceiling=np.inf):
+        return owen(columns * (y - theta @ columns)[:, None], ceiling)
+
+    def third(pairs, t):
+        # The intercept is a weighted mean of the residuals, so it lies between their extremes.
+        rest = y - pairs @ slopes.T
+        centre, spread = rest.mean(1), rest.std(1) / 2
+        reach = np.where(t < 0, centre - rest.min(1), rest.max(1) - centre)
+        return np.c_[pairs, centre + spread * np.tan(t * np.arctan(reach / spread))]
+
+    chart = linear(y - y.mean(), centred, centred, 0, nodes=(33, 25))
+    return chart._replace(statistic=statistic, third=third)
+
+
 def euler(growth, returns, Z) -> Plane:
     """The equations Z (β R exp(−γ growth) − 1), for γ. The chart ends at about ±2,000.
 
@@ -131,14 +154,14 @@ def euler(growth, returns, Z) -> Plane:
 
     def point(gamma, t):
         # The equations are also Z (payoff − 1 / β), and 1 / β is a weighted mean of the payoffs.
-        # They may span many orders of magnitude, so the line goes through their ranks.
-        ranked = np.sort(np.log(returns) - gamma[:, None] * growth, axis=1)
-        place = (len(growth) - 1) * (1 + np.sin(np.pi / 2 * t)) / 2
-        k, each = np.minimum(place.astype(int), len(growth) - 2), np.arange(len(t))
-        between = ranked[each, k] + (place - k) * (ranked[each, k + 1] - ranked[each, k])
+        logs = np.log(payoff(gamma))
+        between = (logs.min(1) * (1 - t) + logs.max(1) * (1 + t)) / 2
         return np.c_[np.exp(-between), gamma]
 
-    return Plane(statistic, lambda u: 5 * np.sinh(6.7 * u), point, lambda p: p[1], 0, (49, 33))
+    def value(u):
+        return 5 * np.sinh(6.7 * u)
+
+    return Plane(statistic, value, point, lambda theta: theta[1], 0, (65, 65), whole=False)
 
 
 def ratio(x) -> Plane:

@@ -40,7 +40,7 @@ def refine(f: Callable, table: Scan, doubtful: Callable, batch: int = 0) -> Scan
     A call of `f` costs about as much as `batch` more points, so few gaps are split in four.
     """
     while True:
-        line, t, value = table
+        line, t, _ = table
         marked = np.flatnonzero(doubtful(table) & table.gaps & (np.diff(t) > _NARROWEST))
         if not len(marked):
             return table

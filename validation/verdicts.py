@@ -82,7 +82,8 @@ class Judge:
         shown = "eljax " + (" ".join(map(_show, pieces)) or "empty")
         if not (ends[:-1] <= ends[1:]).all():
             return f"{shown}; these are not stretches in order"
-        ends = np.clip(ends[np.isfinite(ends)], *chart)
+        judged = np.isfinite(ends) if self.plane.whole else ends == np.clip(ends, *chart)
+        ends = np.clip(ends[judged], *chart)
         # A piece or a gap may be too short to hold a node, so its middle is tried too.
         own = np.r_[ends, (ends[1:] + ends[:-1]) / 2]
         values = np.r_[own, self.found.values]
@@ -99,7 +100,8 @@ class Judge:
         suspect = fault(statistics) > MARGIN - brute.ROUGH
         if suspect.any():
             again = brute.profile(self.plane, values[suspect], 2 * FINE, TOLERANCE)[0]
-            statistics[suspect] = again
+            attained = np.where(statistics < ceiling, statistics, np.inf)
+            statistics[suspect] = np.minimum(again, attained[suspect])
         k = fault(statistics).argmax()
         if fault(statistics)[k] <= MARGIN:
             return None
@@ -111,8 +113,11 @@ class Judge:
         """The area must be infinite just where the accepted set is unbounded."""
 
         def agrees(found, slack):
+            excess = found.horizon - self.least - brute.REGION
+            if excess <= MARGIN and not self.plane.whole:  # there may be more beyond the chart
+                return area >= (1 - slack) * found.area
             # A region that all but reaches infinity has no area that rounding leaves alone.
-            if abs(found.horizon - self.least - brute.REGION) <= MARGIN:
+            if abs(excess) <= MARGIN:
                 return area > 0
             if np.isinf(found.area):
                 return area == np.inf
