@@ -30,6 +30,7 @@ from eljax.models.designs import read_design
         pl.Series([True, None, False]),
         pl.DataFrame({"a": [1, None, 0]}),
         pa.chunked_array([[1, None], [0]]),
+        pa.chunked_array([pa.array([1, None, 0]).dictionary_encode()]),
         pa.table({"a": [True, None, False]}),
     ],
 )
@@ -104,10 +105,18 @@ def test_traced_replicates_get_their_own_status():
 def test_pandas_rows_are_matched_by_label():
     first = pd.Series([1, 2, 3], index=[7, 8, 9])
     shuffled = pd.Series([30, 10, 20], index=[9, 7, 8])
-    for other in (shuffled, pd.Series([10, 20, 30])):
+    fresh = pd.Series([10, 20, 30])
+    for other in (shuffled, fresh):
         assert aligned({"a": first, "b": other})["b"].tolist() == [10, 20, 30]
-    with pytest.raises(ValueError, match="indices of `a` and `b`"):
-        aligned({"a": first, "b": pd.Series([1, 2, 3], index=[4, 5, 6])})
+    for unclear in (
+        {"a": first, "b": pd.Series([1, 2, 3], index=[4, 5, 6])},
+        {"a": fresh[::-1], "b": fresh},
+        {"b": fresh, "a": fresh[::-1]},
+        {"c": fresh, "a": first, "b": shuffled},
+        {"a": first, "b": shuffled, "c": [1, 2, 3]},
+    ):
+        with pytest.raises(ValueError, match="indices of `a` and `b`"):
+            aligned(unclear)
 
 
 def test_matching_neither_repeats_nor_drops_rows():
@@ -164,13 +173,14 @@ def test_levels_and_transforms_come_from_the_rows_that_are_kept(frame):
 
 
 def test_a_callers_series_is_aligned_and_loses_the_same_rows():
-    extra = pd.Series(np.arange(9.0))[::-1]
-    _, x = matrix("y ~ extra + site", pd.DataFrame(TABLE), {"extra": extra}, nan_policy="omit")
+    data = pd.DataFrame(TABLE, range(1, 10))
+    extra = pd.Series(np.arange(9.0), data.index)[::-1]
+    _, x = matrix("y ~ extra + site", data, {"extra": extra}, nan_policy="omit")
     assert_array_equal(x[:, 1], np.arange(8))
 
 
 def test_a_callers_frame_is_aligned_and_loses_the_same_rows():
-    data = pd.DataFrame({"y": [1, np.nan, 4, 3, 9], "a": [1.0, 2, 3, 4, 5]}, [3, 0, 4, 1, 2])
+    data = pd.DataFrame({"y": [1, np.nan, 4, 3, 9], "a": [1.0, 2, 3, 4, 5]}, [3, 5, 4, 1, 2])
     scope = {"other": data.sort_index()}
     _, x = matrix("y ~ I(other.a * a)", data, scope, nan_policy="omit")
     assert_array_equal(x[:, 1], [1, 9, 16, 25])

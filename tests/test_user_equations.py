@@ -217,3 +217,62 @@ def test_single_precision_is_refused():
 def test_bad_options(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         el.fit(ratio, TABLE, 0.0, **options)
+
+
+TENS = jnp.array([1.0, 10.0])
+CODES = {"x": X, "k": np.arange(60.0) % 3}
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda k: TENS[k],
+        lambda k: jax.jit(lambda k: TENS[jnp.array([0, k])].sum())(k),
+        lambda k: jnp.zeros(2).at[k].set(1.0) @ TENS,
+    ],
+)
+def test_an_index_out_of_range_is_found_wherever_it_comes_from(pick):
+    def g(p, row):
+        return row["x"] * pick(row["k"].astype(int)) - p
+
+    for call in (lambda: el.fit(g, CODES, 0.0), lambda: el.log_ratio(g, 0.0, CODES)):
+        with pytest.raises(ValueError, match="index 2 on an axis of length 2"):
+            call()
+
+
+def test_an_index_out_of_range_fails_its_own_replicate():
+    def estimate(k):
+        fit = el.fit(lambda p, row: row[0] * TENS[row[1]] - p, (X, k), 0.0)
+        return fit.status, fit.estimate[0]
+
+    codes = np.arange(60) % np.array([[2], [3]])
+    status, found = jax.jit(jax.vmap(estimate))(codes)
+    assert status.tolist() == [el.Status.CONVERGED, el.Status.INVALID_INPUT]
+    assert_allclose(found, [np.mean(X * 10 ** codes[0]), np.nan])
+
+
+def test_missing_values_that_the_equations_mask():
+    def masked(p, row):
+        return jnp.where(jnp.isnan(row["y"]), 0.0, row["y"] - p)
+
+    def leaky(p, row):
+        return jnp.where(jnp.isnan(row["y"]), 0.0, jnp.tanh(row["y"] - p))
+
+    data = {"y": np.where(X > 1, np.nan, Y)}
+    expected = -el.solve_dual(Y[X <= 1, None] - 0.8).statistic / 2
+    for policy in ("keep", "omit"):
+        assert_allclose(el.log_ratio(masked, 0.8, data, nan_policy=policy), expected)
+    assert np.isnan(el.log_ratio(masked, 0.8, data))
+    traced = jax.jit(lambda data: el.fit(masked, data, 0.0, nan_policy="keep").estimate)
+    assert_allclose(traced(data), [Y[X <= 1].mean()])
+    with pytest.raises(ValueError, match="derivatives must be finite"):
+        el.fit(leaky, data, 0.0, nan_policy="keep")
+    with pytest.raises(ValueError, match=r"`el\.fit`"):
+        el.mean(data["y"], nan_policy="keep")
+
+
+def test_a_repeated_column_matters_only_if_it_is_read():
+    frame = pd.DataFrame(TABLE)
+    assert_allclose(values_of(ratio, frame[["x", "y", "spare", "spare"]])[:, 0], Y - X / 2)
+    with pytest.raises(ValueError, match="several columns called `x`"):
+        el.fit(ratio, frame[["x", "y", "x"]], 0.0)

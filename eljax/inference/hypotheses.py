@@ -7,7 +7,7 @@ import numpy as np
 
 from eljax.base.pytree import Array, is_traced, namespace
 from eljax.inference.constraints import list_names, parse_constraints, parse_expression
-from eljax.inference.layout import Layout, real_numbers
+from eljax.inference.layout import Layout, has_labels, real_numbers
 from eljax.inference.targets import find_positions, linear, nonlinear, selection
 from eljax.likelihoods.quantities import Quantity
 
@@ -29,10 +29,11 @@ def read_hypothesis(hypothesis: Any, layout: Layout) -> tuple[Quantity, Array]:
         return quantity, np.zeros(quantity.size)
     if isinstance(hypothesis, list | tuple) and {type(item) for item in hypothesis} == {str}:
         return read_hypothesis(", ".join(hypothesis), layout)
-    # A pandas Series counts as a dict where its index holds text, and else as a vector.
-    if isinstance(hypothesis, Mapping) or (
-        hasattr(hypothesis, "keys") and all(isinstance(key, str) for key in hypothesis.keys())  # noqa: SIM118
-    ):
+    if has_labels(hypothesis):
+        if not isinstance(hypothesis, Mapping):
+            # An index holds labels, such as years, whereas a dict's integers are positions.
+            names = {key: part.title for key, part in layout.parts if part.title}
+            hypothesis = {names.get(key, str(key)): value for key, value in hypothesis.items()}
         rows = list(_rows_of(hypothesis, layout))
         if not rows:
             raise ValueError(f"The hypothesis is empty. {list_names(layout.names)}")

@@ -171,6 +171,23 @@ def _is_regular(items: Sequence[Any]) -> bool:
     return all(np.isscalar(item) or getattr(item, "ndim", None) == 0 for item in items)
 
 
+def has_labels(values: Any) -> bool:
+    """Whether values go by name: a mapping, or a pandas object whose labels are not 0, 1, …."""
+    keys = list(values.keys()) if hasattr(values, "keys") else []
+    return isinstance(values, Mapping) or keys != list(range(len(keys)))
+
+
+def coordinates(point: Any, names: Sequence[str]) -> Array:
+    """Points with their coordinates on the last axis, in the order of `names` if labelled."""
+    if not has_labels(point):
+        return real_numbers(point, "the point")
+    given = {str(key): real_numbers(value, f"`{key}`") for key, value in point.items()}
+    if set(given) != set(names):
+        raise ValueError(f"A point's keys must be {list(names)}, but they are {list(given)}.")
+    xp = namespace(given)
+    return xp.stack(xp.broadcast_arrays(*(given[name] for name in names)), axis=-1)
+
+
 def real_numbers(values: Any, what: str) -> Array:
     """Parameter values as a float array, which is NumPy's unless they are traced."""
     try:

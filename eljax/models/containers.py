@@ -1,6 +1,7 @@
 """From the containers that users hold to arrays: lists, Series, frames and their dtypes."""
 
 import decimal
+import enum
 import numbers
 import sys
 from collections.abc import Mapping
@@ -13,6 +14,8 @@ import numpy as np
 from eljax.base.pytree import Array
 
 _NUMBERS = (numbers.Real, np.bool_, decimal.Decimal)
+# Stands for the columns that share a name, which are an error only if they are used.
+REPEATED = object()
 
 
 def is_frame(value: Any) -> bool:
@@ -22,25 +25,31 @@ def is_frame(value: Any) -> bool:
     return hasattr(type(value), "columns")
 
 
-def columns_of(table: Any) -> dict[Any, Any]:
-    """The columns of a frame or a mapping, each in its own library's container."""
-    if isinstance(table, Mapping):
-        return dict(table)
-    if not is_frame(table):
+def items_of(table: Any) -> list[tuple[Any, Any]]:
+    """The names and columns of a frame or a mapping, each in its own library's container."""
+    if not (isinstance(table, Mapping) or is_frame(table)):
         raise TypeError(f"The data must be a DataFrame or a dict, not {type(table).__name__}.")
-    if isinstance(table, np.ndarray):
-        return {name: table[name] for name in table.dtype.names or ()}
-    import narwhals
-
-    frame = narwhals.from_native(table)
-    if isinstance(frame, narwhals.LazyFrame):
+    if hasattr(type(table), "collect"):
         raise TypeError("The data are a lazy frame. Compute them first, as with `.collect()`.")
-    return {name: frame.get_column(name).to_native() for name in frame.columns}
+    if hasattr(type(table), "items"):
+        return list(table.items())
+    if _library(table) == "pyarrow":
+        return list(zip(table.column_names, table.columns, strict=True))
+    names = table.dtype.names if isinstance(table, np.ndarray) else table.columns
+    return [(name, table[name]) for name in names or ()]
+
+
+def columns_of(table: Any) -> dict[Any, Any]:
+    """The columns by name, with `REPEATED` for a name that several have."""
+    columns: dict[Any, Any] = {}
+    for name, column in items_of(table):
+        columns[name] = REPEATED if name in columns else column
+    return columns
 
 
 def column_names(values: Any) -> list[str] | None:
     """The names of a frame's columns, and None for anything else."""
-    return [str(name) for name in columns_of(values)] if is_frame(values) else None
+    return [str(name) for name, _ in items_of(values)] if is_frame(values) else None
 
 
 def look_up(value: Any, data: Any, keyword: str) -> Any:
@@ -50,7 +59,13 @@ def look_up(value: Any, data: Any, keyword: str) -> Any:
     columns = columns_of(data) if isinstance(data, Mapping) or is_frame(data) else {}
     if value not in columns:
         raise ValueError(f"`{keyword}` is {value!r}, but the data have no column of that name.")
+    if columns[value] is REPEATED:
+        raise ValueError(f"The data have several columns called `{value}`. Keep one.")
     return columns[value]
+
+
+def _library(values: Any) -> str:
+    return type(values).__module__.partition(".")[0]
 
 
 def as_numbers(values: Any, name: str) -> Array:
@@ -58,100 +73,116 @@ def as_numbers(values: Any, name: str) -> Array:
     if isinstance(values, jax.core.Tracer):
         return jnp.asarray(values, dtype=float)
     if is_frame(values):
-        columns = columns_of(values)
+        columns = [as_numbers(column, key) for key, column in items_of(values)]
         if not columns:
             raise ValueError(f"`{name}` has no columns.")
-        return np.column_stack([as_numbers(column, key) for key, column in columns.items()])
+        return np.column_stack(columns)
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, as_numbers(values.data, name))
     try:
-        array = np.asarray(values)
+        # NumPy's view of an Arrow dictionary has a real value in place of each null.
+        array = np.asarray(values.to_pandas() if _library(values) == "pyarrow" else values)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(values, dtype=float)
     except ValueError as error:
         raise ValueError(f"The rows of `{name}` differ in length: {error}") from None
     if array.dtype.kind in "biuf" or jnp.issubdtype(array.dtype, jnp.floating):
         return array.astype(float, copy=False)
-    problem = why_not_numbers(array, name)
-    if problem:
+    if problem := why_not_numbers(array, name):
         raise TypeError(problem)
-    return np.where(is_missing(array), np.nan, array.astype(object)).astype(float)
+    import pandas
+
+    return np.where(pandas.isna(array), np.nan, array.astype(object)).astype(float)
 
 
 def why_not_numbers(array: np.ndarray, name: str) -> str | None:
     """What keeps `array` from being read as numbers, with the remedy. None if nothing does."""
     if array.dtype.kind in "biuf":
         return None
-    if array.dtype.kind in "Mm":
+    import pandas
+
+    items = pandas.Series(array.ravel()).dropna()
+    if items.dtype.kind in "Mm":
         return f"`{name}` holds dates or durations. Convert them to numbers, such as days."
-    items = array.astype(object).ravel()
-    others = [item for item in items[~is_missing(items)] if not isinstance(item, _NUMBERS)]
+    others = [item for item in items if not isinstance(item, _NUMBERS)]
     if not others:
         return None
     if not isinstance(others[0], str | bytes):
         return f"`{name}` must hold real numbers, not values of type {type(others[0]).__name__}."
-    if all(map(reads_as_number, others)):
-        return (
-            f"`{name}` holds numbers stored as strings, such as {others[0]!r}. "
-            "Convert them first, for example with `.astype(float)`."
-        )
-    text = next(item for item in others if not reads_as_number(item))
-    return f"`{name}` holds text, such as {text!r}, where numbers are needed. Code it as numbers."
+    words = np.isnan(pandas.to_numeric(others, errors="coerce"))
+    if words.any():
+        text = others[words.argmax()]
+        return f"`{name}` holds text, such as {text!r}, and not numbers. Code it as numbers."
+    return (
+        f"`{name}` holds numbers stored as strings, such as {others[0]!r}. "
+        "Convert them first, for example with `.astype(float)`."
+    )
 
 
-def reads_as_number(item: Any) -> bool:
-    """Whether `item` is a number, or a string that spells one."""
-    try:
-        float(item)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def is_missing(array: np.ndarray) -> np.ndarray:
-    """Where an array of any dtype holds None, NaN or pandas' NA."""
+def as_series(values: Any, name: str) -> Any:
+    """One concrete column as a pandas Series of its own type, with the index 0, 1, …."""
     import pandas
 
-    return pandas.isna(array)
+    if isinstance(values, jax.core.Tracer):
+        raise TypeError(f"`{name}` sets shapes, so it needs concrete values, not traced ones.")
+    if is_frame(values) and len(items_of(values)) == 1:
+        values = items_of(values)[0][1]
+    if _library(values) in ("polars", "pyarrow"):
+        # Polars' plain categoricals declare no order, and convert in the order of appearance.
+        unordered = type(getattr(values, "dtype", None)).__name__ == "Categorical"
+        values = values.to_pandas(integer_object_nulls=True)
+        values = values.astype(object).astype("category") if unordered else values
+    elif isinstance(values, list | tuple):
+        values = pandas.Series(values, dtype=object)
+    elif _library(values) != "pandas":
+        values = np.asanyarray(values)
+        values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.ndim != 1:
+        raise ValueError(f"`{name}` must have one value for each row, not shape {values.shape}.")
+    series = pandas.Series(values).reset_index(drop=True)
+    first = next(iter(series.dropna()), None) if series.dtype == object else None
+    if isinstance(first, enum.Enum):
+        return series.astype(pandas.CategoricalDtype(list(type(first))))
+    return series
 
 
 def as_labels(values: Any, name: str) -> tuple[np.ndarray, list[Any]]:
-    """Each row's position among the sorted distinct labels, NaN if missing, and those labels."""
-    if isinstance(values, jax.core.Tracer):
-        raise TypeError(f"`{name}` sets shapes, so it needs concrete labels, not traced ones.")
-    import pandas
+    """Each row's position among the labels that occur, NaN if missing, and those labels.
 
-    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
-    array = array[:, 0] if array.shape[1:] == (1,) else array
-    if array.ndim != 1:
-        raise ValueError(f"`{name}` must have one label for each row, not shape {array.shape}.")
-    codes, labels = pandas.factorize(array, sort=True)
-    plain = pandas.Index(labels).tolist()
-    return np.where(codes < 0, np.nan, codes), plain
+    They are in their declared order, or else sorted.
+    """
+    codes, distinct = as_series(values, name).factorize(sort=True)
+    labels = distinct.tolist()
+    # A missing value turns a column of integers into floats, which must not rename its labels.
+    if all(isinstance(label, float) and label.is_integer() for label in labels):
+        labels = [int(label) for label in labels]
+    return np.where(codes < 0, np.nan, codes), labels
 
 
 def aligned(named: Mapping[str, Any]) -> dict[str, Any]:
-    """The values, with the rows of each pandas object matched by index to the first one's."""
-    result = dict(named)
-    if "pandas" not in sys.modules:
+    """The values, with the rows of pandas objects matched by index where only that can be meant.
+
+    An index of 0, 1, … is what pandas gives to bare values, so it may stand for positions.
+    """
+    result, pandas = dict(named), sys.modules.get("pandas")
+    kinds = (pandas.Series, pandas.DataFrame) if pandas else ()
+    indices = {name: values.index for name, values in named.items() if isinstance(values, kinds)}
+    if len(indices) < 2:
         return result
-    kinds = sys.modules["pandas"].Series, sys.modules["pandas"].DataFrame
-    names = [name for name, values in named.items() if isinstance(values, kinds)]
-    for name in names[1:]:
-        wanted, held = named[names[0]].index, named[name].index
-        # Matching must drop no row and repeat none. Unequal lengths are refused later, by name.
+    chosen = [name for name, x in indices.items() if not np.array_equal(x, np.arange(len(x)))]
+    bare = [name for name, values in named.items() if values is not None and name not in chosen]
+    for name, held in indices.items() if chosen else ():
+        wanted = indices[chosen[0]]
+        # Unequal lengths are refused later, by name.
         if len(held) != len(wanted) or held.equals(wanted):
             continue
-        if wanted.is_unique and wanted.isin(held).all():
+        reordered = wanted.is_unique and wanted.isin(held).all()
+        if reordered and not bare:
             result[name] = named[name].loc[wanted]
-        elif not (_counts_rows(held) or _counts_rows(wanted)):
+        elif reordered or name in chosen:
             raise ValueError(
-                f"The indices of `{names[0]}` and `{name}` differ, so their rows cannot be "
-                "matched. Give them one index, or use `.to_numpy()` to match them by position."
+                f"The indices of `{chosen[0]}` and `{name}` differ, so it is not clear which rows "
+                "belong together. To match them by label, give them one index with `.loc` or "
+                "`.reindex`. To match them by position, use `.to_numpy()`."
             )
     return result
-
-
-def _counts_rows(index: Any) -> bool:
-    """Whether an index is just 0, 1, …, as it is where nobody has chosen one."""
-    return np.array_equal(index, np.arange(len(index)))

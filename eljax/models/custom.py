@@ -8,20 +8,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from eljax.base.compiled import compiled
 from eljax.base.errors import require_x64
 from eljax.base.pytree import Array, is_traced, namespace
+from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
 from eljax.inference.fit import Fit
 from eljax.inference.layout import Layout
 from eljax.likelihoods.moments import log_ratio_at
 from eljax.models.containers import aligned, look_up
-from eljax.models.data import common_length, pad
+from eljax.models.data import common_length, pad, prepare, screen
 from eljax.models.diagnosis import first_dependent, quoted
+from eljax.models.indexing import check_indices
 from eljax.models.jumps import refuse_jumps, suspect_indicator
 from eljax.models.options import Options
 from eljax.models.restarts import best_of_starts
-from eljax.models.rows import labels_of, read_data
+from eljax.models.rows import Column, labels_of, read_data
 from eljax.models.sample import Sample, align, has_failed
 from eljax.models.user_equations import UserEquations
+
+_LEAK = (
+    'With nan_policy="keep", `g` and its derivatives must be finite, but at `init` they are not. '
+    "Replace each NaN before computing with it, as in `y = jnp.where(seen, row['y'], 0.0)`, since "
+    "masking a result leaves NaN in its derivative."
+)
 
 
 def fit(
@@ -49,7 +58,8 @@ def fit(
         init: Where the search starts: an array, or a dict of numbers and arrays. `p` has its form.
         args: Further arrays for `g`. Changing their values compiles nothing.
         freq_weights: How many times each row was seen, or the name of a column that says so.
-        nan_policy: "raise", or "omit" to drop rows with a missing value in a column that is read.
+        nan_policy: "raise", "omit" to drop rows with a missing value in a column that is read, or
+            "keep" to give `g` the NaN. Then its values and derivatives must still be finite.
         cluster: Labels, or the name of a column of them. The equations are summed by cluster.
         divergence: "el", "et" (exponential tilting) or "euclidean".
         adjusted: Whether to add the point that keeps every hypothesis inside the convex hull.
@@ -65,8 +75,9 @@ def fit(
     require_x64()
     freq_weights = look_up(freq_weights, data, "freq_weights")
     cluster = look_up(cluster, data, "cluster")
+    policy = "raise" if nan_policy == "keep" else nan_policy
     options = Options(
-        freq_weights, nan_policy, cluster, divergence, adjusted, optimizer, max_steps, tol
+        freq_weights, policy, cluster, divergence, adjusted, optimizer, max_steps, tol
     )
     layout = Layout.of(init)
     start = layout.flatten(init)
@@ -87,9 +98,13 @@ def fit(
             "must be more rows than that. If it reads a whole column, from a global or from "
             "`args`, put that column in `data` and read it from `row`."
         )
-    sample = Sample.of(arrays, options, equations.size, labels_of(columns))
+    keep = _kept(columns, nan_policy)
+    sample = Sample.of(arrays, options, equations.size, labels_of(columns), keep=keep)
     rows, weights = [column.typed(sample[column.name]) for column in columns], sample.data.weights
-    equations.check_codes(rows)
+    status = worst(sample.data.status, check_indices(equations, start, rows))
+    sample.data = sample.data._replace(status=status)
+    if keep and sample.must_refuse(_leaks_nan(equations, start, rows)):
+        raise ValueError(_LEAK)
     fit_from = functools.partial(sample.likelihood, equations, rows)
     likelihood = fit_from(start)
     if not is_traced((likelihood.solution.status, equations, start, rows, weights)):
@@ -101,12 +116,18 @@ def fit(
 
 
 def log_ratio(
-    g: Callable[..., Any], params: Any, data: Any, *, args: Any = (), adjusted: bool = False
+    g: Callable[..., Any],
+    params: Any,
+    data: Any,
+    *,
+    args: Any = (),
+    nan_policy: str | None = None,
+    adjusted: bool = False,
 ) -> Array:
     """The log empirical likelihood ratio at `params`, with derivatives of any order.
 
-    It is `-inf` outside the convex hull, with gradient zero, and NaN if an equation is. It never
-    raises on values. The arguments are those of `el.fit`.
+    It is `-inf` outside the convex hull, with gradient zero, and NaN if an equation is. Without
+    a `nan_policy`, a missing value makes it NaN too. The arguments are those of `el.fit`.
 
     >>> x = np.array([0.0, 1, 3, 4, 9, 15, 16, 40])
     >>> float(el.log_ratio(lambda mean, x: x - mean, 41.0, x))
@@ -117,15 +138,36 @@ def log_ratio(
     equations, columns = read_data(g, layout, data, args)
     given = aligned({column.name: column.values for column in columns})
     arrays = {column.name: column.numbers(given[column.name]) for column in columns}
-    weights = np.ones(common_length(arrays))
-    if not len(weights):
-        raise ValueError("The data have no observations.")
-    theta = layout.flatten(params)
+    theta, keep = layout.flatten(params), _kept(columns, nan_policy)
+    if nan_policy in (None, "keep"):
+        checked = screen(arrays, None, False, 1, keep)
+    else:
+        size = common_length(arrays)
+        checked = prepare(arrays, nan_policy=nan_policy, min_rows=1, size=size)
+    arrays, weights = checked.columns, checked.weights
     # Padding pays where new sizes would compile, and a trace compiles for its own in any case.
     if namespace(arrays, theta, equations) is np:
         arrays, weights = pad(arrays, weights)
     rows = [column.typed(arrays[column.name]) for column in columns]
-    return log_ratio_at(equations, theta, rows, weights, bool(adjusted))
+    status = worst(checked.status, check_indices(equations, theta, rows))
+    if keep:
+        leaks = _leaks_nan(equations, theta, rows)
+        status = first_status((leaks, Status.INVALID_INPUT), otherwise=status)
+    ratio = log_ratio_at(equations, theta, rows, weights, bool(adjusted))
+    return ratio if not is_traced(status) and is_ok(status) else nan_unless_ok(status, ratio)
+
+
+def _kept(columns: list[Column], nan_policy: str | None) -> list[str]:
+    """The columns whose NaN `g` is to see. As an index or a bool, NaN would be some value."""
+    return [x.name for x in columns if nan_policy == "keep" and x.row.dtype == float]
+
+
+@compiled
+def _leaks_nan(equations: UserEquations, theta: Array, rows: Any) -> Array:
+    """Whether the equations or their gradient are not finite. Reverse mode is the stricter."""
+    equations, theta, rows = jax.lax.stop_gradient((equations, theta, rows))
+    total = jax.value_and_grad(lambda t: jax.vmap(equations, (None, 0))(t, rows).sum())(theta)
+    return ~jnp.isfinite(jnp.append(*total)).all()
 
 
 def _diagnose(

@@ -1,15 +1,14 @@
 """Checking a sample's rows and weights, and padding them so that nearby sizes compile once."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from eljax.base.pytree import Array
+from eljax.base.pytree import Array, namespace
 from eljax.base.status import Status
-from eljax.models.containers import aligned, as_labels, as_numbers, columns_of, is_frame
+from eljax.models.containers import aligned, as_labels, as_numbers, is_frame, items_of
 
 __all__ = ["Prepared", "as_column", "as_numbers", "as_samples", "bucket", "prepare"]
 
@@ -51,33 +50,36 @@ def prepare(
     min_rows: int = 2,
     labels: Mapping[str, Sequence[str]] | None = None,
     size: int | None = None,
+    keep: Collection[str] = (),
 ) -> Prepared:
     """Check columns that have a row for each observation, and pad them if they are concrete.
 
     Arrays keep their dtypes, and other containers become float64. `labels` names the columns
     of a matrix in messages. `size` is the padded size, where several samples must share one.
+    The columns in `keep` may hold NaN.
     """
     if nan_policy not in ("raise", "omit"):
-        raise ValueError(f'`nan_policy` must be "raise" or "omit", not {nan_policy!r}.')
+        raise ValueError(
+            f'`nan_policy` must be "raise" or "omit" ("keep" is for `el.fit`), not {nan_policy!r}.'
+        )
     given = aligned({**columns, "freq_weights": freq_weights})
     weights = given.pop("freq_weights")
-    arrays = {
-        name: values if type(values) is np.ndarray else _as_array(values, name)
-        for name, values in given.items()
-    }
-    if weights is None:
-        rows = common_length(arrays)
-    else:
-        title = getattr(weights, "name", None)
-        weights = as_column(weights, "freq_weights")
-        rows = common_length({**arrays, "freq_weights": weights})
-    omit = nan_policy == "omit"
-    if any(isinstance(array, jax.core.Tracer) for array in (*arrays.values(), weights)):
-        return _prepare_traced(arrays, weights, rows, omit, min_rows)
-
+    arrays = {k: x if type(x) is np.ndarray else as_numbers(x, k) for k, x in given.items()}
+    checked = arrays
     if weights is not None:
-        _check_weights(weights, omit, f"`freq_weights` (`{title}`)" if title else "`freq_weights`")
-    missing = _missing_rows(arrays, weights, omit, labels or {})
+        weights = as_column(weights, "freq_weights")
+        checked = {**arrays, "freq_weights": weights}
+    rows, omit = common_length(checked), nan_policy == "omit"
+    if any(isinstance(array, jax.core.Tracer) for array in checked.values()):
+        return screen(arrays, weights, omit, min_rows, keep)
+
+    if weights is not None and (bad := ~are_counts(weights) & ~np.isnan(weights)).any():
+        raise ValueError(
+            f"`freq_weights` must be whole numbers from 0, but it holds {weights[bad][0]:g}. A "
+            "weight of 2 means that the row was seen twice. Survey or sampling weights are not "
+            "counts: multiply the equations by them inside `el.fit` instead."
+        )
+    missing = _missing_rows(checked, omit, labels or {}, keep)
     if missing is not None:
         arrays = {name: array[~missing] for name, array in arrays.items()}
         weights = None if weights is None else weights[~missing]
@@ -101,10 +103,6 @@ def pad(
     return {name: array.take(source, axis=0) for name, array in arrays.items()}, padded
 
 
-def _as_array(values: Any, name: str) -> Array:
-    return values if isinstance(values, jax.core.Tracer) else as_numbers(values, name)
-
-
 def common_length(arrays: Mapping[str, Array]) -> int:
     """The number of rows, which all the arrays must share."""
     for name, array in arrays.items():
@@ -125,88 +123,62 @@ def _require_rows(count: int, least: int, names: Iterable[str]) -> None:
         )
 
 
-def _are_counts(weights: Array) -> Array:
+def are_counts(weights: Array) -> Array:
+    """Which values are whole numbers from 0."""
     return (weights >= 0) & (weights < np.inf) & (weights == weights.round())
 
 
-def _check_weights(weights: np.ndarray, omit: bool, name: str) -> None:
-    bad = weights[~_are_counts(weights)]
-    if np.isnan(bad).any() and not omit:
-        raise ValueError(f'{name} has missing values. Drop them with nan_policy="omit".')
-    bad = bad[~np.isnan(bad)]
-    if bad.size:
-        raise ValueError(
-            f"{name} must be whole numbers from 0, but it holds {bad[0]:g}. A weight of "
-            "2 means that the row was seen twice. Survey or sampling weights are not counts: "
-            "multiply the equations by them inside `el.fit` instead."
-        )
-
-
 def _missing_rows(
-    arrays: Mapping[str, np.ndarray],
-    weights: np.ndarray | None,
-    omit: bool,
-    labels: Mapping[str, Sequence[str]],
+    arrays: Mapping[str, np.ndarray], omit: bool, labels: Mapping[str, Any], keep: Collection[str]
 ) -> np.ndarray | None:
     """The rows to omit, if any. Other values that are not finite are refused."""
-    missing = [] if weights is None or not np.isnan(weights).any() else [np.isnan(weights)]
-    for array in arrays.values():
-        if np.isfinite(array).all():
-            continue
-        cells = array.reshape(len(array), -1)
-        if weights is not None:
-            cells = np.where((weights > 0)[:, None], cells, 0.0)
-        missing.append(np.isnan(cells).any(axis=1))
-    for name, array in arrays.items() if missing else ():
-        cells = array.reshape(len(array), -1)
-        refused = np.isinf(cells) if omit else ~np.isfinite(cells)
-        if omit:
-            refused[np.any(missing, axis=0)] = False
-        if weights is not None:
-            refused[weights == 0] = False
-        if refused.any():
-            row, column = np.argwhere(refused)[0]
+    faulty = {k: x.reshape(len(x), -1) for k, x in arrays.items() if not np.isfinite(x).all()}
+    if not faulty:
+        return None
+    counted = arrays.get("freq_weights", 1) != 0
+    missing = omit & counted & np.isnan(np.hstack([*faulty.values()])).any(axis=1)
+    for name, cells in faulty.items():
+        refused = np.isinf(cells) if name in keep else ~np.isfinite(cells)
+        for row, column in np.argwhere(refused & (counted & ~missing)[:, None]):
             title = f"{name}[:, {column}]" if cells.shape[1] > 1 else name
             title = labels[name][column] if name in labels else title
-            raise ValueError(_not_finite(title, cells[row, column], row))
-    return np.any(missing, axis=0) if omit and missing else None
+            raise ValueError(
+                f"`{title}` must be finite, but it is {cells[row, column]} at position {row}. "
+                "Correct it, or drop the row."
+                if np.isinf(cells[row, column])
+                else f"`{title}` has missing values (NaN), the first at position {row}. Fill them "
+                'in, or drop those rows with nan_policy="omit". If your own equations mask them '
+                'in a column of floats, use nan_policy="keep".'
+            )
+    return missing
 
 
-def _not_finite(name: str, value: float, row: int) -> str:
-    if np.isnan(value):
-        return (
-            f"`{name}` has missing values (NaN), the first at position {row}. "
-            'Fill them in, or drop those rows with nan_policy="omit".'
-        )
-    return (
-        f"`{name}` must be finite, but it is {value} at position {row}. Correct it, or drop "
-        "the row."
-    )
-
-
-def _prepare_traced(
-    arrays: Mapping[str, Array], weights: Array | None, rows: int, omit: bool, min_rows: int
+def screen(
+    arrays: Mapping[str, Array],
+    weights: Array | None,
+    omit: bool,
+    least: int,
+    keep: Collection[str],
 ) -> Prepared:
+    """What `prepare` does under a trace: bad values set the status, and no shape changes."""
+    xp, rows = namespace(arrays, weights), common_length(arrays)
     unit_weights = weights is None and not omit
-    _require_rows(rows, min_rows if weights is None else 1, arrays)
-    valid: Array = True
-    if unit_weights:
-        weights = np.ones(rows)
-    else:
-        weights = jnp.ones(rows) if weights is None else jnp.asarray(weights)
+    _require_rows(rows, least if weights is None else 1, arrays)
+    weights, valid = np.ones(rows) if weights is None else weights, True
+    if not unit_weights:
         # Shapes are fixed under a trace, so a row is omitted by giving it no weight.
         for array in (weights, *arrays.values()) if omit else ():
-            weights = jnp.where(jnp.isnan(array).reshape(rows, -1).any(axis=1), 0.0, weights)
-        valid = _are_counts(weights).all() & (weights.sum() >= min_rows)
-        weights = jnp.where(valid, weights, 1.0)
-        present = weights > 0
-        source = jnp.where(present, jnp.arange(rows), present.argmax())
-        arrays = {name: jnp.asarray(array)[source] for name, array in arrays.items()}
+            weights = xp.where(xp.isnan(array).reshape(rows, -1).any(axis=1), 0.0, weights)
+        valid = are_counts(weights).all() & (weights.sum() >= least)
+        weights = xp.where(valid, weights, 1.0)
+        source = xp.where(weights > 0, xp.arange(rows), (weights > 0).argmax())
+        arrays = {name: xp.asarray(array)[source] for name, array in arrays.items()}
     finite = {}
     for name, array in arrays.items():
-        valid &= jnp.isfinite(array).all()
-        finite[name] = jnp.where(jnp.isfinite(array), array, jnp.ones((), array.dtype))
-    status = jnp.where(valid, np.int32(Status.CONVERGED), np.int32(Status.INVALID_INPUT))
+        allowed = ~xp.isinf(array) if name in keep else xp.isfinite(array)
+        valid &= allowed.all()
+        finite[name] = xp.where(allowed, array, xp.ones((), array.dtype))
+    status = xp.where(valid, np.int32(Status.CONVERGED), np.int32(Status.INVALID_INPUT))
     return Prepared(finite, weights, rows, unit_weights, status)
 
 
@@ -219,51 +191,38 @@ def as_samples(
     same form. `nan_policy` says what to do about a missing label.
     """
     if by is not None:
-        return _split(samples, by, freq_weights, nan_policy)
+        given = aligned({"samples": samples, "by": by, "freq_weights": freq_weights})
+        codes, labels = as_labels(given["by"], "by")
+        x, w = _numbers("samples", samples, given["freq_weights"])
+        common_length({"samples": x, "by": codes} | ({} if w is None else {"freq_weights": w}))
+        _missing_rows({"by": codes}, nan_policy == "omit", {}, ())
+        _require_rows(len(labels), 1, ["samples"])
+        members = {label: np.flatnonzero(codes == code) for code, label in enumerate(labels)}
+        return {k: (x[rows], None if w is None else w[rows]) for k, rows in members.items()}
     values = _by_label(samples, "samples")
-    weights = dict.fromkeys(values)
-    if freq_weights is not None:
-        in_order = isinstance(freq_weights, list | tuple) and len(freq_weights) == len(values)
-        weights = _by_label(freq_weights, "freq_weights")
-        weights = dict(zip(values, weights.values(), strict=True)) if in_order else weights
-        if set(weights) != set(values):
-            raise ValueError(f"`freq_weights` must have an entry for each of {list(values)}.")
-    result = {}
-    for label in values:
-        name = f"samples[{label!r}]"
-        x, w = aligned({name: values[label], "freq_weights": weights[label]}).values()
-        result[label] = as_numbers(x, name), None if w is None else as_column(w, "freq_weights")
-    return result
+    weights = (
+        dict.fromkeys(values) if freq_weights is None else _by_label(freq_weights, "freq_weights")
+    )
+    if isinstance(freq_weights, list | tuple) and len(weights) == len(values):
+        weights = dict(zip(values, freq_weights, strict=True))
+    if set(weights) != set(values):
+        raise ValueError(f"`freq_weights` must have an entry for each of {list(values)}.")
+    return {k: _numbers(f"samples[{k!r}]", values[k], weights[k]) for k in values}
+
+
+def _numbers(name: str, values: Any, weights: Any) -> tuple[Array, Array | None]:
+    x, w = aligned({name: values, "freq_weights": weights}).values()
+    return as_numbers(x, name), None if w is None else as_column(w, "freq_weights")
 
 
 def _by_label(samples: Any, name: str) -> dict[Any, Any]:
-    if isinstance(samples, list | tuple):
-        samples = dict(enumerate(samples))
-    if not (isinstance(samples, Mapping) or is_frame(samples)):
+    samples = dict(enumerate(samples)) if isinstance(samples, list | tuple) else samples
+    if not isinstance(samples, Mapping) and not is_frame(samples):
         raise TypeError(
             f"`{name}` must be a dict or a list with an array for each sample, or one array "
             f"with the labels in `by=`, not {type(samples).__name__}."
         )
-    columns = columns_of(samples)
-    if not columns:
-        raise ValueError(f"`{name}` is empty.")
-    return columns
-
-
-def _split(
-    samples: Any, by: Any, freq_weights: Any, nan_policy: str
-) -> dict[Any, tuple[Array, Array | None]]:
-    given = aligned({"samples": samples, "by": by, "freq_weights": freq_weights})
-    codes, labels = as_labels(given["by"], "by")
-    arrays = {"samples": as_numbers(samples, "samples"), "by": codes}
-    if freq_weights is not None:
-        arrays["freq_weights"] = as_column(given["freq_weights"], "freq_weights")
-    common_length(arrays)
-    _missing_rows({"by": codes}, None, nan_policy == "omit", {})
-    _require_rows(len(labels), 1, ["samples"])
-    weights = arrays.get("freq_weights")
-    members = {label: np.flatnonzero(codes == code) for code, label in enumerate(labels)}
-    return {
-        label: (arrays["samples"][rows], None if weights is None else weights[rows])
-        for label, rows in members.items()
-    }
+    items = items_of(samples)
+    if not 0 < len(items) == len(dict(items)):
+        raise ValueError(f"`{name}` is empty, or has a label twice.")
+    return dict(items)

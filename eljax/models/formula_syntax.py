@@ -1,91 +1,85 @@
-"""Parsing formulas, and finding the variables in them."""
+"""Parsing a formula into its response, predictors and instruments."""
 
-import ast
-import inspect
-import re
-from collections import ChainMap
-from collections.abc import Iterator, Mapping
+import itertools
+import keyword
 from typing import Any
 
-import numpy as np
+from formulaic import Formula, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import Token
 
-_QUOTED = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'""")
-_IV_EXAMPLE = '"y ~ w + [x ~ z1 + z2]"'
+from eljax.models.diagnosis import quoted
+from eljax.models.factors import MARK, QUOTED, read_code, variables_in
+
+_SIGNS = (Token.Kind.OPERATOR, Token.Kind.CONTEXT)
 
 
-def callers_variables() -> Mapping[str, Any]:
-    """The variables where the model that calls this was itself called."""
-    frame = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
-    scopes = (frame.f_locals, frame.f_globals) if frame else ()
-    return ChainMap(*scopes, {"np": np})
+def _marked(name: str) -> str:
+    return name + MARK * (keyword.iskeyword(name) or name.isdigit())
 
 
-def parse(formula: str, columns: list[Any]) -> tuple[Any, Any]:
-    """The response and the predictors, as formulaic's formulas. `.` stands for `columns`."""
-    import formulaic
+def parse(formula: str, columns: list[str], most_responses: int = 1) -> dict[str, SimpleFormula]:
+    """The terms of "y" and "X", and of "Z" if there is a bracket.
 
-    context = {"__formulaic_variables_available__": [str(name) for name in columns]}
+    `.` stands for those of `columns` that the response does not name.
+    """
+    text = QUOTED.sub(lambda match: f"`{_marked(match[1])}`" if match[1] else match[0], formula)
     try:
-        parsed = formulaic.Formula.from_spec(formula, context=context)
-    except (formulaic.errors.FormulaicError, SyntaxError) as error:
+        left, *right = _split(text)
+        sides = {"y": _response(left, most_responses)}
+        taken = variables_in(read_code(term.factors[0]) for term in sides["y"])
+        others = [_marked(name) for name in columns if name not in taken]
+        if len(right) == 1:
+            return sides | {"X": _predictors(right[0], others)}
+        before, endogenous, instruments, after = right
+        for key, middle in (("X", endogenous), ("Z", instruments)):
+            sides[key] = _predictors(f"{before}({middle}){after}", others)
+        both = [term for term in _predictors(f"0 + ({endogenous})", others) if term in sides["Z"]]
+    except (FormulaicError, SyntaxError) as error:
         raise ValueError(f"Cannot read the formula {formula!r}: {error}") from None
-    sides = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-    if not all(isinstance(side, formulaic.SimpleFormula) and len(side) for side in sides):
-        raise ValueError(f'The formula must have the form "y ~ x1 + x2", unlike {formula!r}.')
+    if both:
+        raise ValueError(
+            f"{quoted(both)} cannot be both endogenous and exogenous or an instrument."
+        )
     return sides
 
 
-def split_bracket(formula: str) -> tuple[str, str, str] | None:
-    """For "y ~ w + [x ~ z]": the formula with x, the one with z, and "y ~ x". None without one."""
-    bare = _QUOTED.sub(lambda match: "_" * len(match[0]), formula)
-    opened: list[int] = []
-    tilde, found = None, []
-    for position, character in enumerate(bare):
-        if character in "([{":
-            opened.append(position)
-        elif character == "~" and len(opened) == 1 and bare[opened[0]] == "[":
-            tilde = position
-        elif character in ")]}" and opened:
-            start = opened.pop()
-            if not opened and tilde is not None:
-                found.append((start, tilde, position))
-                tilde = None
-    if len(found) > 1:
-        raise ValueError(f"Put all endogenous variables in one bracket, as in {_IV_EXAMPLE}.")
-    if not found:
-        return None
-    start, tilde, end = found[0]
-    before, after = formula[:start], formula[end + 1 :]
-    endogenous, instruments = formula[start + 1 : tilde], formula[tilde + 1 : end]
-    return (
-        f"{before}({endogenous}){after}",
-        f"{before}({instruments}){after}",
-        f"{formula[: bare.index('~')]} ~ 0 + ({endogenous})",
-    )
+def _split(text: str) -> list[str]:
+    """The pieces between the formula's own tildes and square brackets."""
+    signs = [token for token in tokenize(text) if token.kind in _SIGNS]
+    cuts = [text.index(x, sign.source_start) for sign in signs for x in "~[]|" if x in sign.token]
+    if "".join(text[cut] for cut in cuts) not in ("~", "~[~]") or not text[: cuts[0]].strip():
+        raise SyntaxError('it must have the form "y ~ a + b", or "y ~ w + [a + b ~ z1 + z2]".')
+    return [text[start + 1 : stop] for start, stop in itertools.pairwise([-1, *cuts, len(text)])]
 
 
-def variables(*formulas: Any) -> dict[str, set[str]]:
-    """For each name in the formulas, its roles: "term", "category" (within `C`) or "operand".
-
-    formulaic's own list lacks the arguments of transforms such as `center`.
-    """
-    roles: dict[str, set[str]] = {}
-    for factor in (factor for side in formulas for term in side for factor in term.factors):
-        if factor.eval_method.value == "lookup":
-            roles.setdefault(factor.expr, set()).add("term")
-        elif factor.eval_method.value == "python":
-            role = "category" if factor.expr.startswith("C(") else "operand"
-            for name in _names(factor.expr):
-                roles.setdefault(name, set()).add(role)
-    return roles
+def _response(text: str, most: int) -> SimpleFormula:
+    """The left side, where formulaic would take arithmetic for operations on sets of terms."""
+    terms: Any = Formula(f"0 + {text}")
+    signs = [x.token for x in tokenize(text) if x.kind in (Token.Kind.OPERATOR, Token.Kind.VALUE)]
+    if not 0 < len(terms) <= most or signs != ["+"] * (len(terms) - 1):
+        raise SyntaxError(
+            f"the response must be one term. For arithmetic, write I({text.strip()})."
+        )
+    return terms
 
 
-def _names(expression: str) -> Iterator[str]:
-    code = _QUOTED.sub(lambda m: f"Q({m[0][1:-1]!r})" if m[0][0] == "`" else m[0], expression)
-    nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
-    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+def _predictors(text: str, columns: list[str]) -> SimpleFormula:
+    """The right side. A term times itself is that term there, which is never what was meant."""
+    context = {"__formulaic_variables_available__": columns}
+    nodes: list[Any] = [DefaultFormulaParser().get_ast(text, context=context)]
     for node in nodes:
-        if isinstance(node, ast.Name) and node not in called:
-            yield node.id
-        elif isinstance(node, ast.Call) and getattr(node.func, "id", None) == "Q":
-            yield from (str(name.value) for name in node.args if isinstance(name, ast.Constant))
+        nodes.extend(getattr(node, "args", ()))
+        if hasattr(node, "operator") and node.operator.symbol in ("**", "^", "*", ":"):
+            base, product = (list(x.to_terms(context=context)) for x in (node.args[0], node))
+            if len(base) == 1 and base == product:
+                raise SyntaxError(
+                    f"`{node.operator.symbol}` makes interactions, so it leaves `{base[0]}` as it "
+                    f"is. For a power, write I({base[0]}**2)."
+                )
+    terms: Any = Formula(text, _context=context)
+    if not len(terms):
+        raise SyntaxError("it has no predictor.")
+    return terms

@@ -1,222 +1,177 @@
-"""From a formula and a frame to matrices, by formulaic, with no row dropped unasked."""
+"""From a formula and a frame to matrices: evaluate on all rows, choose the rows, then encode."""
 
+import math
 import warnings
-from collections import ChainMap
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-import jax
 import numpy as np
+import pandas
+from formulaic import FactorValues, SimpleFormula
+from formulaic.errors import DataMismatchWarning, FormulaicError
 
+from eljax.base.pytree import is_traced
 from eljax.models.containers import (
-    aligned,
     as_labels,
     as_numbers,
-    columns_of,
-    is_missing,
-    reads_as_number,
+    as_series,
+    is_frame,
+    look_up,
     why_not_numbers,
 )
-from eljax.models.data import as_column, prepare
-from eljax.models.formula_syntax import variables
+from eljax.models.data import as_column, common_length, prepare
+from eljax.models.diagnosis import first_dependent
+from eljax.models.factors import MARK, Evaluator, read_code, variables_in
 from eljax.models.options import Options
 from eljax.models.sample import align
 
-# Rows are written out as often as their weights say, for transforms to see, up to about this many.
-_MOST_REPEATS = 10**6
-
-
-class Matrix(NamedTuple):
-    """A row for each row of the data, NaN where that is omitted, and each column's term."""
-
-    values: np.ndarray
-    names: list[str]
-    terms: list[Any]
-
 
 def materialise(
-    sides: Mapping[str, Any], data: Any, scope: Mapping[str, Any], offset: Any, options: Options
-) -> tuple[dict[str, Matrix], Any, Options]:
-    """The matrix of each parsed formula, and the offset and options aligned with their rows.
-
-    Rows are left out first, so that levels and transforms come from the rows that are used.
-    """
-    import pandas
-
-    table = {str(name): values for name, values in columns_of(data).items()}
-    roles = variables(*sides.values())
-    for name, role in variables(sides["y"]).items():
-        roles[name] |= {"response"} if "category" not in role else set()
-    used = {name: table[name] for name in roles if name in table}
-    used |= _callers_columns(roles, table, scope, len(next(iter(used.values()), ())))
+    sides: Mapping[str, SimpleFormula], table: Any, scope: Any, offset: Any, options: Options
+) -> tuple[dict[str, np.ndarray], dict[str, list[str]], Options]:
+    """The matrices, with NaN in the rows that are not used, their labels, and aligned options."""
+    factors = [x for side in sides.values() for term in side for x in term.factors]
+    factors = [x for x in factors if x.eval_method.value != "literal"]
+    codes = {x.expr.replace(MARK, ""): read_code(x) for x in factors}
+    names = variables_in(codes.values())
+    used = {name: look_up(name, table, name) for name in names if name in table}
     if not used:
         raise ValueError(f"The formula uses none of the data's columns, which are {list(table)}.")
-    extra = {} if offset is None else {"offset=": offset}
-    given, options = align({**used, **extra}, options)
-    offset = as_column(given.pop("offset="), "offset") if extra else None
-    arrays = {name: _as_array(values, name) for name, values in given.items()}
-    kept, length = _rows_to_keep(arrays, offset, options)
+    length = len(next(iter(used.values())))
+    used |= {x: scope[x] for x in names if x not in table and _has_rows(scope.get(x), length)}
+    if is_traced((used, offset, options.freq_weights)):
+        raise TypeError("A formula needs concrete data. Under a trace, pass arrays: `el.lm(y, X)`.")
+    given, options = align({**used, "offset=": offset}, options)
+    columns = {name: _variable(given[name], name) for name in used}
+    first = given[next(iter(used))]
+    index = first.index if isinstance(first, pandas.Series) else pandas.RangeIndex(length)
+    common_length(columns)
+    columns |= {k: x.set_axis(index) for k, x in columns.items() if hasattr(x, "set_axis")}
+    extra = {} if offset is None else {"offset": as_column(given["offset="], "offset")}
 
-    others = {name: scope.get(name) for name in roles if name not in used}
-    tables = {
-        k: x for k, x in others.items() if isinstance(x, pandas.DataFrame) and len(x) == length
-    }
-    tables = aligned({**given, **tables}) if tables else {}
-
-    def of_rows(rows: np.ndarray) -> dict[str, Matrix]:
-        tidy = {name: _tidy(x[rows], given[name], name, roles[name]) for name, x in arrays.items()}
-        frame = pandas.DataFrame({k: x for k, x in tidy.items() if x.ndim == 1}, range(len(rows)))
-        tidy |= {k: x.iloc[rows].reset_index(drop=True) for k, x in tables.items() if k in others}
-        matrices = _evaluate(sides, frame, ChainMap(tidy, scope), options.nan_policy)  # type: ignore
-        return {key: _spread(matrices[key], rows, length) for key in sides}
-
-    if options.freq_weights is None or not any("operand" in role for role in roles.values()):
-        return of_rows(kept), offset, options
-    counts = as_column(options.freq_weights, "freq_weights")[kept]
-    return _with_repeats(of_rows, kept, counts), offset, options
-
-
-def _with_repeats(
-    of_rows: Callable[[np.ndarray], dict[str, Matrix]], kept: np.ndarray, counts: np.ndarray
-) -> dict[str, Matrix]:
-    """The matrices of the rows written out in full, on which a centre or a knot depends."""
-    share = min(1.0, (_MOST_REPEATS + 4 * len(kept)) / counts.sum())
-    matrices = of_rows(np.repeat(kept, np.ceil(share * counts).astype(int)))
-    for key, once in of_rows(kept).items() if share < 1 else ():
-        same = np.isclose(once.values, matrices[key].values, 1e-12, 0, equal_nan=True).all(axis=0)
-        if not same.all():
-            raise ValueError(
-                f"`{once.names[same.argmin()]}` depends on all the rows, and `freq_weights` stands "
-                "for too many to write out. Make that column before the fit, with the weights."
-            )
-    return matrices
-
-
-def _callers_columns(
-    roles: Mapping[str, set[str]], table: Mapping[str, Any], scope: Mapping[str, Any], length: int
-) -> dict[str, Any]:
-    """Those of the caller's variables that have a row for each observation."""
-    found = {}
-    for name, role in roles.items():
-        values = None if name in table else scope.get(name)
-        shape = getattr(values, "shape", None)
-        sized = isinstance(values, list) or (isinstance(shape, tuple) and len(shape) in (1, 2))
-        if sized and ("term" in role or len(values) == length):  # type: ignore[arg-type]
-            if not hasattr(values, "columns") or "term" in role:
-                found[name] = values
-        elif name not in table and "term" in role:
-            raise ValueError(
-                f"The formula uses `{name}`, but the data's columns are {list(table)}. Put "
-                "backticks around a name with spaces or symbols."
-            )
-    return found
-
-
-def _as_array(values: Any, name: str) -> np.ndarray:
-    if isinstance(values, jax.core.Tracer):
-        raise TypeError(
-            f"A formula needs concrete data, but `{name}` is traced. Under `jit`, `vmap` or "
-            "`simulate`, pass arrays, as in `el.lm(y, X)`."
-        )
-    if isinstance(values, np.ma.MaskedArray):
-        return as_numbers(values, name)
-    array = np.asarray(values)
-    array = np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
-    return array[:, 0] if array.shape[1:] == (1,) else array
-
-
-def _rows_to_keep(
-    arrays: Mapping[str, np.ndarray], offset: Any, options: Options
-) -> tuple[np.ndarray, int]:
-    """The positions of the rows that are complete and have weight, and the number of all rows."""
-    columns = {name: np.where(is_missing(array), np.nan, 0.0) for name, array in arrays.items()}
-    if offset is not None:
-        columns["offset="] = offset
+    evaluator = Evaluator(dict.fromkeys(table) | columns, scope, np.ones(length))
+    values = {name: _factor(evaluator(code, name), name, index) for name, code in codes.items()}
+    needed = evaluator.gaps | {name: _as_matrix(value) for name, value in values.items()} | extra
     if options.cluster is not None:
-        columns["cluster="] = as_labels(options.cluster, "cluster")[0]
-    weights = options.freq_weights
-    labels = {"offset=": ["offset"], "cluster=": ["cluster"]}
-    # Called for its checks, whose messages name the user's own columns.
-    prepare(columns, freq_weights=weights, nan_policy=options.nan_policy, labels=labels)
-    length = len(next(iter(arrays.values())))
-    keep = np.ones(length, bool) if weights is None else as_column(weights, "freq_weights") > 0
-    for column in columns.values():
-        keep &= ~np.isnan(column).reshape(length, -1).any(axis=1)
-    return np.flatnonzero(keep), length
+        needed["cluster="] = as_labels(options.cluster, "cluster")[0]
+    rows = prepare(
+        {"data=": np.arange(length)} | needed,
+        freq_weights=options.freq_weights,
+        nan_policy=options.nan_policy,
+    )
+    counts = np.bincount(rows.columns["data="], rows.weights, length)
+    labels = {"y": [term.factors[0].expr.replace(MARK, "") for term in sides["y"]]}
+    matrices = {"y": np.column_stack([_response(values[name], name) for name in labels["y"]])}
+    if len(labels["y"]) == 2:
+        counts *= np.nan_to_num(matrices["y"].sum(axis=1)).clip(0)
+    # Only now is it known which rows a centre or a knot should come from.
+    if evaluator.state and (counts != 1).any():
+        evaluator = Evaluator(columns, scope, counts)
+        values = {name: _factor(evaluator(code, name), name, index) for name, code in codes.items()}
+    for factor in factors:
+        factor.eval_method = "lookup"
+    context = {x.expr: _with_levels(values[x.expr.replace(MARK, "")], counts > 0) for x in factors}
+    exogenous = [term for term in sides["X"] if term in sides.get("Z", sides["X"])]
+    for key in list(sides)[1:]:
+        terms = SimpleFormula([*dict.fromkeys([*exogenous, *sides[key]])], _ordering="none")
+        matrices[key], labels[key] = _encode(terms, context, counts > 0)
+    return matrices | extra, labels, options
 
 
-def _tidy(array: np.ndarray, source: Any, name: str, roles: set[str]) -> Any:
-    """A column without missing values, in the dtype that gives the clean data's design."""
-    import pandas
+def _has_rows(values: Any, length: int) -> bool:
+    shape = (len(values),) if isinstance(values, list) else getattr(values, "shape", None)
+    return isinstance(shape, tuple) and shape[:1] == (length,)
 
-    if array.ndim > 1:
-        return as_numbers(array, name)
-    levels = _declared_levels(source)
-    if levels is not None and ("response" not in roles or why_not_numbers(array, name)):
-        return pandas.Categorical(array, levels, _is_ordered(source)).remove_unused_categories()
-    if array.dtype == object and pandas.api.types.infer_dtype(array) == "boolean":
-        return array.astype(bool)
-    problem = why_not_numbers(array, name)
-    if problem is None and array.dtype != bool:
-        numbers = as_numbers(array, name)
-        # Levels are named 1 and 2 whatever the dtype, and arithmetic on floats cannot overflow.
-        whole = "category" in roles and _holds_integers(source, array)
-        return array.astype(np.int64) if whole else numbers
-    if problem and "term" in roles:
-        distinct = pandas.unique(array)
-        if array.dtype != object or 2 * sum(map(reads_as_number, distinct)) > len(distinct):
+
+def _variable(values: Any, name: str) -> Any:
+    """A variable as code sees it: a frame, a matrix, or a Series without pandas' own NA."""
+    if is_frame(values) or math.prod(getattr(values, "shape", ())[1:]) > 1:
+        return values
+    series = as_series(values, name)
+    if series.dtype == "category" or series.dtype.kind in "Mm":
+        return series
+    return pandas.Series(np.asarray(series)).infer_objects()
+
+
+def _factor(value: Any, name: str, index: Any) -> Any:
+    """A factor's values for formulaic: numbers, or a Series that is marked as categorical."""
+    marked = getattr(value, "__formulaic_metadata__", None)
+    if isinstance(value, pandas.Series | pandas.DataFrame) and not value.index.equals(index):
+        raise ValueError(f"`{name}` lacks the data's index. Make that column before the fit.")
+    if isinstance(value, dict) or np.ndim(value) == 2:
+        return value if marked or isinstance(value, dict) else as_numbers(value, name)
+    series = as_series(value.__wrapped__ if marked else value, name)
+    if marked and marked.kind.value == "categorical":
+        return FactorValues(series, metadata=marked)
+    if series.dtype != "category":
+        distinct = series[:0] if series.dtype.kind in "biuf" else series.dropna().drop_duplicates()
+        if not (problem := why_not_numbers(np.asarray(distinct), name)):
+            return as_numbers(series, name)
+        words = [x for x in distinct if isinstance(x, str | bytes)]
+        if 2 * np.isnan(pandas.to_numeric(words, errors="coerce")).sum() < len(distinct):
             raise TypeError(f"{problem} For a category with a level for each, write `C({name})`.")
-    return array
+    return FactorValues(series, kind="categorical", spans_intercept=True)
 
 
-def _declared_levels(source: Any) -> Any:
-    """The levels of a categorical column, in the order that its dtype gives, or None."""
-    dtype = getattr(source, "dtype", None)
-    if str(dtype) == "category" or type(dtype).__name__ == "Enum":
-        return list(dtype.categories)  # type: ignore[union-attr]
-    if type(dtype).__name__ == "Categorical" or hasattr(getattr(source, "type", None), "ordered"):
-        return source.to_pandas().cat.categories if hasattr(source, "type") else _sorted(source)
-    return None
+def _as_matrix(factor: Any) -> np.ndarray:
+    """Numbers that are NaN where a factor is missing."""
+    if isinstance(factor, pandas.Series):
+        return np.where(factor.isna(), np.nan, 0.0)
+    return np.column_stack([*factor.values()]) if isinstance(factor, dict) else np.asarray(factor)
 
 
-def _sorted(source: Any) -> list[Any]:
-    return as_labels(source, "a category")[1]
-
-
-def _is_ordered(source: Any) -> bool:
-    return bool(getattr(getattr(source, "dtype", None), "ordered", False))
-
-
-def _holds_integers(source: Any, array: np.ndarray) -> bool:
-    """Whether a column is of integers, which missing values may have turned into floats."""
-    declared = str(getattr(source, "dtype", getattr(source, "type", "")))
-    return "int" in declared.lower() or isinstance(array.flat[0], int | np.integer)
-
-
-def _evaluate(
-    sides: Mapping[str, Any], frame: Any, scope: Mapping[str, Any], nan_policy: str
-) -> Any:
-    import formulaic
-
-    action = "drop" if nan_policy == "omit" else "raise"
-    try:
-        # What is not finite after a transform is refused by name, which says more than a warning.
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
-            formula = formulaic.Formula(**sides)
-            return formula.get_model_matrix(frame, context=scope, na_action=action)
-    except (formulaic.errors.FormulaicError, formulaic.errors.DataMismatchWarning) as error:
-        raise ValueError(f"Cannot evaluate the formula: {error}") from error
-    except ValueError as error:
-        if "null values" not in str(error):
-            raise
+def _response(factor: Any, name: str) -> np.ndarray:
+    if np.ndim(factor) != 1 or why_not_numbers(np.asarray(factor), name):
         raise ValueError(
-            f'{error} They are NaN: mend the transform, or drop those rows with nan_policy="omit".'
-        ) from None
+            f"The response `{name}` must be one column of numbers. For a category, compare it "
+            "with one level, as in \"I(y == 'yes') ~ x\"."
+        )
+    return as_numbers(factor, name)
 
 
-def _spread(matrix: Any, kept: np.ndarray, length: int) -> Matrix:
-    values = np.full((length, matrix.shape[1]), np.nan)
-    values[kept[matrix.index]] = matrix.to_numpy(dtype=float)
-    terms = [term for term, columns in matrix.model_spec.term_indices.items() for _ in columns]
-    return Matrix(values, [str(name) for name in matrix.columns], terms)
+def _with_levels(factor: Any, used: np.ndarray) -> Any:
+    """A categorical factor with only the levels that the used rows have."""
+    if not isinstance(factor, pandas.Series):
+        return factor
+    codes, levels = as_labels(factor.__wrapped__.where(used), "")
+    column = pandas.Categorical.from_codes(np.nan_to_num(codes, nan=-1).astype(int), levels)
+    return FactorValues(pandas.Series(column), metadata=factor.__formulaic_metadata__)
+
+
+def _encode(terms: Any, context: Any, used: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """The matrix and its names, without the columns that only empty cells would need."""
+    levels = {k: len(x.cat.categories) for k, x in context.items() if isinstance(x, pandas.Series)}
+    for term in terms:
+        size = math.prod(levels.get(factor.expr, 1) for factor in term.factors)
+        # No fit could follow, and the dummies alone might fill the memory.
+        if size > np.clip(used.sum() / 2, 200, 2000):
+            raise ValueError(
+                f"`{term}` has {size} levels in {used.sum()} rows, too many for a coefficient "
+                f'each. If it is an identifier, leave it out, as in "y ~ . - {term}".'
+            )
+    rows, dropped = pandas.DataFrame(index=range(len(used))), set(np.flatnonzero(~used))
+    try:
+        with warnings.catch_warnings(action="error", category=DataMismatchWarning):
+            encoded = terms.get_model_matrix(
+                rows, context, dropped, output="numpy", na_action="ignore"
+            )
+    except (FormulaicError, DataMismatchWarning) as error:
+        raise ValueError(f"Cannot evaluate the formula: {error}") from error
+    spec, matrix = encoded.model_spec, np.asarray(encoded, dtype=float)
+    owners = {j: term for term, own in spec.term_indices.items() for j in own}
+    for term in terms:
+        if term not in owners.values():
+            raise ValueError(f"`{term}` is constant: it has only one level. Drop it.")
+        if sum(factor.expr in levels for factor in term.factors) > 1:
+            # Only an empty cell makes an interaction collinear with its own margins.
+            margins = [
+                j for j, x in owners.items() if not x.degree or {*x.factors} <= {*term.factors}
+            ]
+            triangle = np.linalg.qr(matrix[:, margins], mode="r")
+            while (found := first_dependent(triangle)) and owners[margins[found[0]]] == term:
+                del owners[margins.pop(found[0])]
+                triangle = np.delete(triangle, found[0], axis=1)
+    spread = np.full((len(used), len(owners)), np.nan)
+    spread[used] = matrix[:, list(owners)]
+    names = spec.column_names
+    return spread, [names[j].replace(MARK, "") for j in owners]

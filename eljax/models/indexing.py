@@ -1,49 +1,38 @@
 """Refusing an index that is out of range, which JAX would silently move to the nearest end."""
 
-from collections.abc import Callable, Mapping
+import re
 from typing import Any
 
-import numpy as np
-from jax.extend.core import Literal
+import jax
+import jax.numpy as jnp
+from jax.experimental import checkify
 
-from eljax.base.program import Program
-
-# What lies between an index as it is written and the slice that takes it.
-_INDEX_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "lt": np.less,
-    "select_n": lambda which, *cases: np.choose(which, cases),
-    "convert_element_type": lambda value: value,
-}
+from eljax.base import program
+from eljax.base.compiled import compiled
+from eljax.base.pytree import Array, is_traced
+from eljax.base.status import Status, first_status
+from eljax.models.user_equations import UserEquations
 
 
-def refuse_bad_indices(program: Program, columns: Mapping[Any, np.ndarray]) -> None:
-    """Check the indices that are constants, or come from `columns`, the values of some inputs."""
-    known = dict(columns)
-
-    def value(atom: Any) -> Any:
-        return np.asarray(atom.val) if isinstance(atom, Literal) else known.get(atom)
-
-    for eqn in program.form.jaxpr.eqns:
-        name = eqn.primitive.name
-        if name == "dynamic_slice":
-            shape = eqn.invars[0].aval.shape  # type: ignore[attr-defined]
-            for length, size, start in zip(
-                shape, eqn.params["slice_sizes"], map(value, eqn.invars[1:]), strict=True
-            ):
-                if start is not None and np.any(outside := (start < 0) | (start + size > length)):
-                    index = np.ravel(start)[np.argmax(outside)]
-                    raise ValueError(
-                        f"`g` uses the index {index if index > 0 else index - length} on an axis "
-                        f"of length {length}. Positions, and codes in the data, count from 0."
-                    )
-        elif name in _INDEX_ARITHMETIC and _is_whole_scalar(eqn.outvars[0].aval):
-            operands = [value(atom) for atom in eqn.invars]
-            if all(operand is not None for operand in operands):
-                result = _INDEX_ARITHMETIC[name](*operands)
-                known[eqn.outvars[0]] = np.asarray(result).astype(eqn.outvars[0].aval.dtype)  # type: ignore[attr-defined]
+def check_indices(equations: UserEquations, theta: Array, rows: Any) -> Array:
+    """Evaluate the equations on each row. A bad index raises, or under a trace gives a status."""
+    steps = program.equations(equations.program.form.jaxpr)
+    if not any(re.match("dynamic_|gather|scatter", step.primitive.name) for step in steps):
+        return Status.CONVERGED
+    invalid, error = _first_error(equations, theta, rows)
+    if not is_traced(invalid) and invalid:
+        index, length = re.findall(r"(?:index|size) (-?\d+)", error.get())[-2:]
+        raise ValueError(
+            f"`g` uses the index {index} on an axis of length {length}. Positions, and codes in "
+            "the data, count from 0. If the nearest end is meant, clip the index with `jnp.clip`."
+        )
+    return first_status((invalid, Status.INVALID_INPUT))
 
 
-def _is_whole_scalar(aval: Any) -> bool:
-    return aval.shape == () and aval.dtype.kind in "biu"
+@compiled
+def _first_error(equations: UserEquations, theta: Array, rows: Any) -> tuple[Array, Any]:
+    equations, theta, rows = jax.lax.stop_gradient((equations, theta, rows))
+    checked = checkify.checkify(lambda row: equations(theta, row), checkify.index_checks)
+    errors = jax.vmap(checked)(rows)[0]
+    failed = sum(leaf for leaf in jax.tree.leaves(errors) if leaf.dtype == bool)
+    return jnp.any(failed), jax.tree.map(lambda leaf: leaf[jnp.argmax(failed)], errors)

@@ -4,20 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from eljax.base.pytree import Array, is_traced, namespace
-from eljax.base.status import Status, first_status
+from eljax.base.pytree import Array
 from eljax.equations import choose_link
 from eljax.inference.fit import Fit
 from eljax.inference.layout import Layout
 from eljax.likelihoods.catalogue import Instrumented, JustInstrumented, LeastSquares, Scores
-from eljax.models.designs import Design, read_design
+from eljax.models.binomial import refuse_doubtful_response
+from eljax.models.designs import Design, callers_variables, read_design
 from eljax.models.diagnosis import (
     first_dependent,
     refuse_collinear,
     refuse_exact_fit,
     refuse_separation,
 )
-from eljax.models.formula_syntax import callers_variables
 from eljax.models.starts import glm_start, two_stage
 
 _RESPONSES = {
@@ -27,7 +26,9 @@ _RESPONSES = {
 }
 
 
-def lm(formula: Any, data: Any = None, **options: Any) -> Fit:
+def lm(
+    formula: Any = None, data: Any = None, *, y: Any = None, X: Any = None, **options: Any
+) -> Fit:
     """Linear regression, as `lm(formula, data)` or `lm(y, X)`. `options` are those of `el.fit`.
 
     A formula is Python code, which sees the caller's variables and `np`. `X` is used as given,
@@ -38,18 +39,21 @@ def lm(formula: Any, data: Any = None, **options: Any) -> Fit:
     >>> fit.names, fit.estimate.round(2).tolist()
     (('Intercept', 'x'), [-0.41, 1.1])
     """
-    design = read_design(formula, data, callers_variables(), options)
+    design = read_design(formula, data, callers_variables(), options, y=y, X=X)
     rows = design.sample["X"], design.sample["y"]
     start = np.zeros(len(design.names))
     return _fit(design, LeastSquares(), rows, start, lambda: _diagnose_linear(design))
 
 
 def glm(
-    formula: Any,
-    data: Any,
-    family: str,
+    formula: Any = None,
+    data: Any = None,
+    family: str = "",
     link: str | None = None,
     offset: Any = None,
+    *,
+    y: Any = None,
+    X: Any = None,
     **options: Any,
 ) -> Fit:
     """A generalised linear model, by its likelihood's scores, from a formula or from `y, X`.
@@ -58,14 +62,20 @@ def glm(
     "identity", "logit", "log" and "log". `offset` is an array, or the name of a column. The
     dispersion needs no estimate. `options` are those of `el.fit`.
 
+    A binomial response may be counts, as "successes + failures ~ x" or as two columns of `y`.
+    Then each trial is an observation.
+
     >>> data = {"x": [0.0, 2, 3, 5, 6, 4, 2, 1], "y": [0, 0, 2, 4, 7, 5, 3, 1]}
     >>> el.glm("y ~ x", data, "poisson").estimate.round(2).tolist()
     [-0.51, 0.42]
     """
     link = choose_link(family, link)
-    design = read_design(formula, data, callers_variables(), options, offset=offset)
+    scope = callers_variables()
+    design = read_design(formula, data, scope, options, family, y=y, X=X, offset=offset)
     if family in _RESPONSES:
         _check_response(design, family)
+    if family == "binomial":
+        refuse_doubtful_response(design.sample, design.response)
     sample, equations = design.sample, Scores(family, link)
     rows = sample["X"], sample["y"], *(() if offset is None else (sample["offset"],))
     start = glm_start(equations, rows, sample.data.weights)
@@ -76,7 +86,15 @@ def glm(
     return _fit(design, equations, rows, start, lambda: _diagnose_glm(design, family), hint)
 
 
-def iv(formula: Any, data: Any = None, Z: Any = None, **options: Any) -> Fit:
+def iv(
+    formula: Any = None,
+    data: Any = None,
+    Z: Any = None,
+    *,
+    y: Any = None,
+    X: Any = None,
+    **options: Any,
+) -> Fit:
     """Instrumental variables, as `iv("y ~ w + [x ~ z1 + z2]", data)` or `iv(y, X, Z)`.
 
     In a formula's fit the exogenous coefficients come first. `Z` holds every instrument, the
@@ -86,8 +104,7 @@ def iv(formula: Any, data: Any = None, Z: Any = None, **options: Any) -> Fit:
     >>> el.iv("y ~ [x ~ z]", {"y": 2 * (z + u) + u + v, "x": z + u, "z": z}).names
     ('Intercept', 'x')
     """
-    scope = callers_variables()
-    design = read_design(formula, data, scope, options, instruments=Z, instrumented=True)
+    design = read_design(formula, data, callers_variables(), options, "iv", y=y, X=X, Z=Z)
     sample = design.sample
     rows = x, _, z = sample["X"], sample["y"], sample["Z"]
     equations = JustInstrumented() if x.shape == z.shape else Instrumented()
@@ -106,11 +123,7 @@ def _check_response(design: Design, family: str) -> None:
     rule, holds = _RESPONSES[family]
     sample = design.sample
     valid = holds(sample["y"])
-    if is_traced(valid):
-        invalid = ~namespace(valid).all(valid), Status.INVALID_INPUT
-        status = first_status(invalid, otherwise=sample.data.status)
-        sample.data = sample.data._replace(status=status)
-    elif not np.all(valid):
+    if sample.must_refuse(~valid.all()):
         raise ValueError(
             f"The {family} family needs a response that is {rule}, but `{design.response}` holds "
             f"{sample['y'][np.argmin(valid)]:g}. Recode it, or choose another family."

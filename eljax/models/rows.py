@@ -13,10 +13,12 @@ import numpy as np
 
 from eljax.base.pytree import Array, is_traced, replace
 from eljax.models.containers import (
+    REPEATED,
     as_numbers,
     column_names,
     columns_of,
     is_frame,
+    items_of,
     why_not_numbers,
 )
 from eljax.models.user_equations import UserEquations, trace_equations
@@ -82,7 +84,7 @@ class Column:
         if np.all(self.read):
             return as_numbers(values, self.name)
         if is_frame(values):
-            parts = zip(columns_of(values).items(), self.read, strict=True)
+            parts = zip(items_of(values), self.read, strict=True)
             blank = np.zeros(len(values))
             return np.column_stack([as_numbers(x, k) if read else blank for (k, x), read in parts])
         if is_traced(values):
@@ -202,9 +204,13 @@ def _name(path: Any) -> str:
 
 def _inspect(name: str, values: Any) -> Column | Unusable:
     """A column's shape and type, from its first rows only, since `g` may never read it."""
+    if values is REPEATED:
+        return Unusable(f"The data have several columns called `{name}`. Keep one.")
     if isinstance(values, jax.Array) and values.ndim:
         head = np.zeros((0, *values.shape[1:]), values.dtype)
-    elif isinstance(values, str | Mapping) or not hasattr(values, "__len__") or _is_0d(values):
+    elif isinstance(values, str | Mapping) or not getattr(
+        values, "ndim", hasattr(values, "__len__")
+    ):
         return Unusable(f"`{name}` has no row for each observation. Pass constants in `args=`.")
     else:
         try:
@@ -219,7 +225,3 @@ def _inspect(name: str, values: Any) -> Column | Unusable:
     kind = head.dtype.kind if kind == "O" else kind
     dtype = {"b": bool, "i": np.int64, "u": np.int64}.get(kind, float)
     return Column(name, values, jax.ShapeDtypeStruct(head.shape[1:], dtype))
-
-
-def _is_0d(values: Any) -> bool:
-    return getattr(values, "ndim", None) == 0

@@ -1,7 +1,7 @@
 """The steps that every moment model shares: from columns and options to a `Fit`."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 
 from eljax.base.errors import CAUSES
 from eljax.base.pytree import Array, is_traced
-from eljax.base.status import Status, is_ok
+from eljax.base.status import Status, first_status, is_ok
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.layout import Layout
 from eljax.likelihoods.equations import Equations
@@ -47,6 +47,7 @@ class Sample:
         n_equations: int,
         labels: Mapping[str, Sequence[str]] | None = None,
         size: int | None = None,
+        keep: Collection[str] = (),
     ) -> "Sample":
         """The sample of `columns`, whose pandas indices the caller has aligned."""
         if options.cluster is not None:
@@ -58,6 +59,7 @@ class Sample:
             min_rows=n_equations + 1,
             labels=labels,
             size=size,
+            keep=keep,
         )
         if options.cluster is None:
             return cls(data, options)
@@ -74,6 +76,14 @@ class Sample:
 
     def __getitem__(self, name: str) -> Array:
         return self.data.columns[name]
+
+    def must_refuse(self, invalid: Array) -> bool:
+        """Whether to raise on a check. A traced one cannot, and sets the status instead."""
+        if not is_traced(invalid):
+            return bool(invalid)
+        status = first_status((invalid, Status.INVALID_INPUT), otherwise=self.data.status)
+        self.data = self.data._replace(status=status)
+        return False
 
     def likelihood(self, equations: Equations, rows: Any, start: Array) -> Moments:
         """The likelihood of `equations` on `rows`, which are made of this sample's columns."""

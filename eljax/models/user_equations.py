@@ -13,7 +13,6 @@ from eljax.base.program import Program, trace
 from eljax.base.pytree import Array, record, static
 from eljax.likelihoods.equations import Equations
 from eljax.models.containers import as_numbers
-from eljax.models.indexing import refuse_bad_indices
 
 
 @record
@@ -40,17 +39,6 @@ class UserEquations(Equations):
     def may_jump(self) -> bool:
         """False if the equations are surely continuous in the parameters."""
         return may_jump(self.program, self.program.inputs[:1])
-
-    def check_codes(self, rows: list[Array]) -> None:
-        """Refuse concrete columns of integers that index beyond the end of an array."""
-        inputs = (v for i, v in enumerate(self.program.inputs[1:]) if i not in self.unread)
-        codes = {
-            variable: column
-            for variable, column in zip(inputs, rows, strict=False)
-            if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i"
-        }
-        if codes:
-            refuse_bad_indices(self.program, codes)
 
     def elements_read(self) -> list[np.ndarray]:
         """For the parameters and then each leaf of the row, a mask of what `g` reads."""
@@ -84,7 +72,6 @@ def trace_equations(g: Callable[..., Any], layout: Any, row: Any, args: Any = ()
             "`math.` do, but it runs on all rows at once. Use `jnp.where(condition, a, b)`, `&`, "
             "`jnp.maximum` and other `jnp.` functions."
         ) from error
-    refuse_bad_indices(program, {})
     return UserEquations(program, values)
 
 
