@@ -114,6 +114,8 @@ def test_awkward_names():
     names, x = design("center(`in`) ~ . - I + I(log(log)) + C(I)", data, {"center": 2, "C": None})
     assert names == ["Intercept", "1", "a.b", "log", "I(log(log))", "C(I)[T.north]", "C(I)[T.west]"]
     assert_allclose(x[:, 1:5].T, [DATA.x, DATA.z, DATA.k, np.log(DATA.k)])
+    dummies = {"y": DATA.y, "None": DATA.a, True: DATA.b}
+    assert design("y ~ .**2", dummies)[0] == ["Intercept", "None", "True", "None:True"]
     assert design("Q('in') ~ 0 + np.abs(`a.b`)", data)[0] == ["np.abs(`a.b`)"]
 
 
@@ -192,6 +194,14 @@ def test_large_identifiers_stay_distinct_beside_a_null():
     for labels in (ids, pl.Series(ids), pa.array(ids), pd.array(ids)):
         sample = read_design("y ~ x", DATA, {}, {"cluster": labels, "nan_policy": "omit"}).sample
         assert sample.n_clusters == N - 1
+
+
+def test_a_label_of_two_parts_is_missing_where_either_is():
+    pairs = pd.MultiIndex.from_frame(GAPPY[["site", "k"]])
+    complete = GAPPY[["site", "k"]].dropna()
+    for labels in (pairs, list(pairs)):
+        data = read_design("y ~ x", DATA, {}, {"cluster": labels, "nan_policy": "omit"}).sample
+        assert (data.data.rows, data.n_clusters) == (len(complete), len(complete.drop_duplicates()))
 
 
 def test_arrays_by_keyword():

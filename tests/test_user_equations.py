@@ -267,7 +267,7 @@ def test_missing_values_that_the_equations_mask():
     assert_allclose(traced(data), [Y[X <= 1].mean()])
     with pytest.raises(ValueError, match="derivatives must be finite"):
         el.fit(leaky, data, 0.0, nan_policy="keep")
-    with pytest.raises(ValueError, match=r"`el\.fit`"):
+    with pytest.raises(ValueError, match="not 'keep'"):
         el.mean(data["y"], nan_policy="keep")
 
 

@@ -132,7 +132,9 @@ def as_series(values: Any, name: str) -> Any:
         unordered = type(getattr(values, "dtype", None)).__name__ == "Categorical"
         values = values.to_pandas(integer_object_nulls=True)
         values = values.astype(object).astype("category") if unordered else values
-    elif isinstance(values, list | tuple):
+    elif isinstance(values, pandas.MultiIndex):
+        values = values.to_numpy()
+    elif isinstance(values, list | tuple) and not any(isinstance(x, list) for x in values[:1]):
         values = pandas.Series(values, dtype=object)
     elif _library(values) != "pandas":
         values = np.asanyarray(values)
@@ -143,6 +145,8 @@ def as_series(values: Any, name: str) -> Any:
     first = next(iter(series.dropna()), None) if series.dtype == object else None
     if isinstance(first, enum.Enum):
         return series.astype(pandas.CategoricalDtype(list(type(first))))
+    if isinstance(first, tuple):  # A label of several parts is missing where any of them is.
+        return series.mask(series.explode().isna().groupby(level=0).any())
     return series
 
 

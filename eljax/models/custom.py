@@ -15,14 +15,13 @@ from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
 from eljax.inference.fit import Fit
 from eljax.inference.layout import Layout
 from eljax.likelihoods.moments import log_ratio_at
-from eljax.models.containers import aligned, look_up
+from eljax.models.containers import aligned, column_names, look_up
 from eljax.models.data import common_length, pad, prepare, screen
 from eljax.models.diagnosis import first_dependent, quoted
-from eljax.models.indexing import check_indices
 from eljax.models.jumps import refuse_jumps, suspect_indicator
 from eljax.models.options import Options
 from eljax.models.restarts import best_of_starts
-from eljax.models.rows import Column, labels_of, read_data
+from eljax.models.rows import Column, read_data
 from eljax.models.sample import Sample, align, has_failed
 from eljax.models.user_equations import UserEquations
 
@@ -99,9 +98,10 @@ def fit(
             "`args`, put that column in `data` and read it from `row`."
         )
     keep = _kept(columns, nan_policy)
-    sample = Sample.of(arrays, options, equations.size, labels_of(columns), keep=keep)
+    labels = {column.name: names for column in columns if (names := column_names(column.values))}
+    sample = Sample.of(arrays, options, equations.size, labels, keep=keep)
     rows, weights = [column.typed(sample[column.name]) for column in columns], sample.data.weights
-    status = worst(sample.data.status, check_indices(equations, start, rows))
+    status = worst(sample.data.status, equations.check_indices(start, rows))
     sample.data = sample.data._replace(status=status)
     if keep and sample.must_refuse(_leaks_nan(equations, start, rows)):
         raise ValueError(_LEAK)
@@ -149,7 +149,7 @@ def log_ratio(
     if namespace(arrays, theta, equations) is np:
         arrays, weights = pad(arrays, weights)
     rows = [column.typed(arrays[column.name]) for column in columns]
-    status = worst(checked.status, check_indices(equations, theta, rows))
+    status = worst(checked.status, equations.check_indices(theta, rows))
     if keep:
         leaks = _leaks_nan(equations, theta, rows)
         status = first_status((leaks, Status.INVALID_INPUT), otherwise=status)

@@ -10,8 +10,6 @@ from eljax.base.pytree import Array, namespace
 from eljax.base.status import Status
 from eljax.models.containers import aligned, as_labels, as_numbers, is_frame, items_of
 
-__all__ = ["Prepared", "as_column", "as_numbers", "as_samples", "bucket", "prepare"]
-
 SMALLEST_BUCKET = 128
 
 
@@ -59,9 +57,7 @@ def prepare(
     The columns in `keep` may hold NaN.
     """
     if nan_policy not in ("raise", "omit"):
-        raise ValueError(
-            f'`nan_policy` must be "raise" or "omit" ("keep" is for `el.fit`), not {nan_policy!r}.'
-        )
+        raise ValueError(f'`nan_policy` must be "raise" or "omit" here, not {nan_policy!r}.')
     given = aligned({**columns, "freq_weights": freq_weights})
     weights = given.pop("freq_weights")
     arrays = {k: x if type(x) is np.ndarray else as_numbers(x, k) for k, x in given.items()}
@@ -153,13 +149,7 @@ def _missing_rows(
     return missing
 
 
-def screen(
-    arrays: Mapping[str, Array],
-    weights: Array | None,
-    omit: bool,
-    least: int,
-    keep: Collection[str],
-) -> Prepared:
+def screen(arrays: Any, weights: Array, omit: bool, least: int, keep: Collection[str]) -> Prepared:
     """What `prepare` does under a trace: bad values set the status, and no shape changes."""
     xp, rows = namespace(arrays, weights), common_length(arrays)
     unit_weights = weights is None and not omit

@@ -64,8 +64,6 @@ def read_design(
     if model == "binomial" and columns["y"].shape[1:] == (2,):
         columns, labels, options = one_row_for_each_outcome(columns, labels, options)
     columns["y"] = as_column(columns["y"], labels["y"][0])
-    if len(set(labels["X"])) < len(labels["X"]):
-        raise ValueError(f"The predictors need distinct names, unlike {labels['X']}.")
     n_equations = len(labels.get("Z", labels["X"]))
     if n_equations < len(labels["X"]):
         raise ValueError(

@@ -14,8 +14,8 @@ from formulaic.transforms import TRANSFORMS
 from eljax.models.containers import as_numbers
 
 QUOTED = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'""")
-# Even in backticks, formulaic takes `yield` for Python's keyword and `1` for the intercept. So
-# such a name carries this invisible character while formulaic has it.
+# Even in backticks, formulaic and Python take `yield` or `None` for a keyword, and `1` for the
+# intercept. So a name carries this invisible character while they have it.
 MARK = "\N{WORD JOINER}"
 # With these, a row is incomplete where the result is missing, and not where the argument is.
 _TAKE_MISSING = {"lag", "shift", "fillna", "ffill", "bfill", "interpolate", "nan_to_num"}
@@ -38,7 +38,7 @@ def read_code(factor: Any) -> ast.expr:
 
 def variables_in(codes: Iterable[ast.expr]) -> list[str]:
     """The names that the codes read."""
-    return [node.id for code in codes for node in ast.walk(code) if isinstance(node, ast.Name)]
+    return [x.id.rstrip(MARK) for code in codes for x in ast.walk(code) if type(x) is ast.Name]
 
 
 def _hook(method: str, *arguments: Any) -> ast.Call:
@@ -63,7 +63,7 @@ class _Hooks(ast.NodeTransformer):
         return ast.UnaryOp(node.op, self.operand(node.operand, node.op))
 
     def visit_Name(self, node: Any) -> ast.expr:
-        text, node = ast.unparse(node), self.generic_visit(node)
+        text, node = ast.unparse(node).replace(MARK, ""), self.generic_visit(node)
         return _hook("watch", node, text) if self.watching and type(node.ctx) is ast.Load else node
 
     visit_Attribute = visit_Subscript = visit_Name
@@ -72,7 +72,7 @@ class _Hooks(ast.NodeTransformer):
         function, text = node.func, ast.unparse(node)
         name = getattr(function, "id", None) or getattr(function, "attr", "")
         if name == "Q":
-            return self.visit(ast.Name(ast.literal_eval(node.args[0]), ast.Load()))
+            return self.visit(ast.Name(ast.literal_eval(node.args[0]) + MARK, ast.Load()))
         inner = _Hooks(self.watching and name not in _TAKE_MISSING)
         visit = inner.visit if name in _TAKE_LABELS else inner.operand
         if isinstance(function, ast.Attribute):
@@ -100,6 +100,7 @@ class Evaluator:
     def __call__(self, code: ast.expr, text: str) -> Any:
         hooks = {f"<{hook}>": getattr(self, hook) for hook in ("operand", "watch", "function")}
         names = {**TRANSFORMS, **self.scope, **self.columns, **hooks}
+        names |= {f"{name}{MARK}": value for name, value in names.items()}
         program = compile(ast.fix_missing_locations(ast.Expression(code)), text, "eval")
         try:
             # What is not finite is later refused by name, which says more than a warning.
@@ -107,8 +108,8 @@ class Evaluator:
                 return eval(program, names)
         except NameError as error:
             raise ValueError(
-                f"The formula uses `{error.name}`, but the data's columns are {[*self.columns]}. "
-                "Put backticks around a name with spaces or symbols."
+                f"The formula uses `{str(error.name).rstrip(MARK)}`, but the data's columns are "
+                f"{[*self.columns]}. Put backticks around a name with spaces or symbols."
             ) from None
         except Exception as error:
             raise ValueError(f"Cannot evaluate `{text}`: {error}") from error

@@ -8,12 +8,8 @@ from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.tokenize import tokenize
-from formulaic.parser.types import Token
 
-from eljax.models.diagnosis import quoted
 from eljax.models.factors import MARK, QUOTED, read_code, variables_in
-
-_SIGNS = (Token.Kind.OPERATOR, Token.Kind.CONTEXT)
 
 
 def _marked(name: str) -> str:
@@ -36,19 +32,17 @@ def parse(formula: str, columns: list[str], most_responses: int = 1) -> dict[str
         before, endogenous, instruments, after = right
         for key, middle in (("X", endogenous), ("Z", instruments)):
             sides[key] = _predictors(f"{before}({middle}){after}", others)
-        both = [term for term in _predictors(f"0 + ({endogenous})", others) if term in sides["Z"]]
+        for term in _predictors(f"0 + ({endogenous})", others):
+            if term in sides["Z"]:
+                raise SyntaxError(f"`{term}` is both endogenous and exogenous or an instrument.")
+        return sides
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(f"Cannot read the formula {formula!r}: {error}") from None
-    if both:
-        raise ValueError(
-            f"{quoted(both)} cannot be both endogenous and exogenous or an instrument."
-        )
-    return sides
 
 
 def _split(text: str) -> list[str]:
     """The pieces between the formula's own tildes and square brackets."""
-    signs = [token for token in tokenize(text) if token.kind in _SIGNS]
+    signs: Any = [token for token in tokenize(text) if token.kind.value in ("operator", "context")]
     cuts = [text.index(x, sign.source_start) for sign in signs for x in "~[]|" if x in sign.token]
     if "".join(text[cut] for cut in cuts) not in ("~", "~[~]") or not text[: cuts[0]].strip():
         raise SyntaxError('it must have the form "y ~ a + b", or "y ~ w + [a + b ~ z1 + z2]".')
@@ -58,17 +52,15 @@ def _split(text: str) -> list[str]:
 def _response(text: str, most: int) -> SimpleFormula:
     """The left side, where formulaic would take arithmetic for operations on sets of terms."""
     terms: Any = Formula(f"0 + {text}")
-    signs = [x.token for x in tokenize(text) if x.kind in (Token.Kind.OPERATOR, Token.Kind.VALUE)]
+    signs = [x.token for x in tokenize(text) if x.kind.value in ("operator", "value")]
     if not 0 < len(terms) <= most or signs != ["+"] * (len(terms) - 1):
-        raise SyntaxError(
-            f"the response must be one term. For arithmetic, write I({text.strip()})."
-        )
+        raise SyntaxError(f"the response is one term. For arithmetic, write I({text.strip()}).")
     return terms
 
 
 def _predictors(text: str, columns: list[str]) -> SimpleFormula:
     """The right side. A term times itself is that term there, which is never what was meant."""
-    context = {"__formulaic_variables_available__": columns}
+    context = {"__formulaic_variables_available__": columns, "__formulaic_variables_used_lhs__": []}
     nodes: list[Any] = [DefaultFormulaParser().get_ast(text, context=context)]
     for node in nodes:
         nodes.extend(getattr(node, "args", ()))

@@ -11,14 +11,7 @@ from formulaic import FactorValues, SimpleFormula
 from formulaic.errors import DataMismatchWarning, FormulaicError
 
 from eljax.base.pytree import is_traced
-from eljax.models.containers import (
-    as_labels,
-    as_numbers,
-    as_series,
-    is_frame,
-    look_up,
-    why_not_numbers,
-)
+from eljax.models.containers import as_labels, as_numbers, as_series, look_up, why_not_numbers
 from eljax.models.data import as_column, common_length, prepare
 from eljax.models.diagnosis import first_dependent
 from eljax.models.factors import MARK, Evaluator, read_code, variables_in
@@ -54,11 +47,8 @@ def materialise(
     needed = evaluator.gaps | {name: _as_matrix(value) for name, value in values.items()} | extra
     if options.cluster is not None:
         needed["cluster="] = as_labels(options.cluster, "cluster")[0]
-    rows = prepare(
-        {"data=": np.arange(length)} | needed,
-        freq_weights=options.freq_weights,
-        nan_policy=options.nan_policy,
-    )
+    needed = {"data=": np.arange(length)} | needed
+    rows = prepare(needed, freq_weights=options.freq_weights, nan_policy=options.nan_policy)
     counts = np.bincount(rows.columns["data="], rows.weights, length)
     labels = {"y": [term.factors[0].expr.replace(MARK, "") for term in sides["y"]]}
     matrices = {"y": np.column_stack([_response(values[name], name) for name in labels["y"]])}
@@ -85,7 +75,7 @@ def _has_rows(values: Any, length: int) -> bool:
 
 def _variable(values: Any, name: str) -> Any:
     """A variable as code sees it: a frame, a matrix, or a Series without pandas' own NA."""
-    if is_frame(values) or math.prod(getattr(values, "shape", ())[1:]) > 1:
+    if hasattr(values, "columns") or math.prod(getattr(values, "shape", ())[1:]) > 1:
         return values
     series = as_series(values, name)
     if series.dtype == "category" or series.dtype.kind in "Mm":
@@ -121,7 +111,7 @@ def _as_matrix(factor: Any) -> np.ndarray:
 
 
 def _response(factor: Any, name: str) -> np.ndarray:
-    if np.ndim(factor) != 1 or why_not_numbers(np.asarray(factor), name):
+    if name.startswith("C(") or np.ndim(factor) != 1 or why_not_numbers(np.asarray(factor), name):
         raise ValueError(
             f"The response `{name}` must be one column of numbers. For a category, compare it "
             "with one level, as in \"I(y == 'yes') ~ x\"."
@@ -164,14 +154,11 @@ def _encode(terms: Any, context: Any, used: np.ndarray) -> tuple[np.ndarray, lis
             raise ValueError(f"`{term}` is constant: it has only one level. Drop it.")
         if sum(factor.expr in levels for factor in term.factors) > 1:
             # Only an empty cell makes an interaction collinear with its own margins.
-            margins = [
-                j for j, x in owners.items() if not x.degree or {*x.factors} <= {*term.factors}
-            ]
-            triangle = np.linalg.qr(matrix[:, margins], mode="r")
+            margins = [j for j, x in owners.items() if x == "1" or {*x.factors} <= {*term.factors}]
+            triangle = np.asarray(np.linalg.qr(matrix[:, margins], mode="r"))
             while (found := first_dependent(triangle)) and owners[margins[found[0]]] == term:
                 del owners[margins.pop(found[0])]
                 triangle = np.delete(triangle, found[0], axis=1)
     spread = np.full((len(used), len(owners)), np.nan)
     spread[used] = matrix[:, list(owners)]
-    names = spec.column_names
-    return spread, [names[j].replace(MARK, "") for j in owners]
+    return spread, [x.replace(MARK, "") for j, x in enumerate(spec.column_names) if j in owners]

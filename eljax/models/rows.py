@@ -15,7 +15,6 @@ from eljax.base.pytree import Array, is_traced, replace
 from eljax.models.containers import (
     REPEATED,
     as_numbers,
-    column_names,
     columns_of,
     is_frame,
     items_of,
@@ -140,11 +139,6 @@ def _read_tree(
         raise ValueError("`g(p, row)` does not depend on `row`, so the data cannot inform it.")
     unread = tuple(position for position, mask in enumerate(masks) if not mask.any())
     return replace(equations, unread=unread), used
-
-
-def labels_of(columns: list[Column]) -> dict[str, list[str]]:
-    """The names of the columns within those leaves that are frames."""
-    return {c.name: names for c in columns if (names := column_names(c.values))}
 
 
 def _trace_as_floats(

@@ -1,16 +1,21 @@
 """A user's `g(p, row)` as `Equations`."""
 
 import numbers
+import re
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import checkify
 
+from eljax.base.compiled import compiled
 from eljax.base.dataflow import elements_read, may_jump
 from eljax.base.program import Program, trace
-from eljax.base.pytree import Array, record, static
+from eljax.base.program import equations as all_steps
+from eljax.base.pytree import Array, is_traced, record, static
+from eljax.base.status import Status, first_status
 from eljax.likelihoods.equations import Equations
 from eljax.models.containers import as_numbers
 
@@ -40,10 +45,36 @@ class UserEquations(Equations):
         """False if the equations are surely continuous in the parameters."""
         return may_jump(self.program, self.program.inputs[:1])
 
+    def check_indices(self, theta: Array, rows: Any) -> Array:
+        """Refuse an index that is out of range, which JAX would move to the nearest end.
+
+        `rows` has observations on its first axis. Under a trace, the status says what was found.
+        """
+        steps = (step.primitive.name for step in all_steps(self.program.form.jaxpr))
+        if not any(step.startswith(("dynamic_", "gather", "scatter")) for step in steps):
+            return Status.CONVERGED
+        invalid, error = _first_bad_index(self, theta, rows)
+        if not is_traced(invalid) and invalid:
+            index, length = re.findall(r"(?:index|size) (-?\d+)", error.get())[-2:]
+            raise ValueError(
+                f"`g` uses the index {index} on an axis of length {length}. Positions, and codes "
+                "in the data, count from 0. If the nearest end is meant, use `jnp.clip`."
+            )
+        return first_status((invalid, Status.INVALID_INPUT))
+
     def elements_read(self) -> list[np.ndarray]:
         """For the parameters and then each leaf of the row, a mask of what `g` reads."""
         masks = elements_read(self.program)
         return masks[: len(masks) - len(self.args)]
+
+
+@compiled
+def _first_bad_index(equations: UserEquations, theta: Array, rows: Any) -> tuple[Array, Any]:
+    equations, theta, rows = jax.lax.stop_gradient((equations, theta, rows))
+    checked = checkify.checkify(lambda row: equations(theta, row), checkify.index_checks)
+    errors = jax.vmap(checked)(rows)[0]
+    failed = sum(leaf for leaf in jax.tree.leaves(errors) if leaf.dtype == bool)
+    return jnp.any(failed), jax.tree.map(lambda leaf: leaf[jnp.argmax(failed)], errors)
 
 
 def trace_equations(g: Callable[..., Any], layout: Any, row: Any, args: Any = ()) -> UserEquations:
