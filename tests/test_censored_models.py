@@ -59,7 +59,8 @@ def test_g_is_evaluated_only_where_there_is_mass():
 
 
 def test_the_curve_has_greenwoods_errors():
-    curve = el.censored.kaplan_meier(pd.Series(TIME), pd.Series(EVENT)[::-1])
+    labels = np.arange(len(TIME)) + 100
+    curve = el.censored.kaplan_meier(pd.Series(TIME, labels), pd.Series(EVENT, labels)[::-1])
     table = curve.to_frame().query("events > 0")
     r, d = np.array([9, 6, 4, 2]), np.array([2, 1, 1, 1])
     assert_array_equal(table[["time", "at_risk", "events"]].T, [[4, 5, 7, 10], r, d])

@@ -228,6 +228,7 @@ CODES = {"x": X, "k": np.arange(60.0) % 3}
     [
         lambda k: TENS[k],
         lambda k: jax.jit(lambda k: TENS[jnp.array([0, k])].sum())(k),
+        lambda k: jax.lax.while_loop(lambda x: x < k, lambda x: x + 1, TENS[k]),
         lambda k: jnp.zeros(2).at[k].set(1.0) @ TENS,
     ],
 )
@@ -238,6 +239,14 @@ def test_an_index_out_of_range_is_found_wherever_it_comes_from(pick):
     for call in (lambda: el.fit(g, CODES, 0.0), lambda: el.log_ratio(g, 0.0, CODES)):
         with pytest.raises(ValueError, match="index 2 on an axis of length 2"):
             call()
+
+
+def test_an_index_that_is_clipped_on_purpose_passes():
+    def g(p, row):
+        return row["x"] * jnp.take(TENS, row["k"].astype(int), mode="clip") - p
+
+    expected = el.log_ratio(lambda p, x: x - p, 7.0, X * 10 ** (CODES["k"] > 0))
+    assert_allclose(el.log_ratio(g, 7.0, CODES), expected)
 
 
 def test_an_index_out_of_range_fails_its_own_replicate():

@@ -14,8 +14,6 @@ import numpy as np
 from eljax.base.pytree import Array
 
 _NUMBERS = (numbers.Real, np.bool_, decimal.Decimal)
-# Stands for the columns that share a name, which are an error only if they are used.
-REPEATED = object()
 
 
 def is_frame(value: Any) -> bool:
@@ -40,10 +38,11 @@ def items_of(table: Any) -> list[tuple[Any, Any]]:
 
 
 def columns_of(table: Any) -> dict[Any, Any]:
-    """The columns by name, with `REPEATED` for a name that several have."""
+    """The columns by name. A name that several share has an error, to raise if it is used."""
     columns: dict[Any, Any] = {}
     for name, column in items_of(table):
-        columns[name] = REPEATED if name in columns else column
+        problem = f"The data have several columns called `{name}`. Keep one."
+        columns[name] = ValueError(problem) if name in columns else column
     return columns
 
 
@@ -59,8 +58,8 @@ def look_up(value: Any, data: Any, keyword: str) -> Any:
     columns = columns_of(data) if isinstance(data, Mapping) or is_frame(data) else {}
     if value not in columns:
         raise ValueError(f"`{keyword}` is {value!r}, but the data have no column of that name.")
-    if columns[value] is REPEATED:
-        raise ValueError(f"The data have several columns called `{value}`. Keep one.")
+    if isinstance(columns[value], ValueError):
+        raise columns[value]
     return columns[value]
 
 

@@ -113,10 +113,8 @@ def common_length(arrays: Mapping[str, Array]) -> int:
 
 def _require_rows(count: int, least: int, names: Iterable[str]) -> None:
     if count < least:
-        raise ValueError(
-            f"Too few observations: this model needs at least {least}, and "
-            f"`{next(iter(names))}` has {count} that can be used."
-        )
+        have = f"`{next(iter(names))}` has {count} that can be used"
+        raise ValueError(f"Too few observations: this model needs at least {least}, and {have}.")
 
 
 def are_counts(weights: Array) -> Array:

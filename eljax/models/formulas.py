@@ -139,15 +139,13 @@ def _encode(terms: Any, context: Any, used: np.ndarray) -> tuple[np.ndarray, lis
                 f"`{term}` has {size} levels in {used.sum()} rows, too many for a coefficient "
                 f'each. If it is an identifier, leave it out, as in "y ~ . - {term}".'
             )
-    rows, dropped = pandas.DataFrame(index=range(len(used))), set(np.flatnonzero(~used))
+    rows, gaps = pandas.DataFrame(index=range(len(used))), set(np.flatnonzero(~used))
     try:
         with warnings.catch_warnings(action="error", category=DataMismatchWarning):
-            encoded = terms.get_model_matrix(
-                rows, context, dropped, output="numpy", na_action="ignore"
-            )
+            dense = terms.get_model_matrix(rows, context, gaps, output="numpy", na_action="ignore")
     except (FormulaicError, DataMismatchWarning) as error:
         raise ValueError(f"Cannot evaluate the formula: {error}") from error
-    spec, matrix = encoded.model_spec, np.asarray(encoded, dtype=float)
+    spec, matrix = dense.model_spec, np.asarray(dense, dtype=float)
     owners = {j: term for term, own in spec.term_indices.items() for j in own}
     for term in terms:
         if term not in owners.values():

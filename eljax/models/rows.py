@@ -12,14 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array, is_traced, replace
-from eljax.models.containers import (
-    REPEATED,
-    as_numbers,
-    columns_of,
-    is_frame,
-    items_of,
-    why_not_numbers,
-)
+from eljax.models.containers import as_numbers, columns_of, is_frame, items_of, why_not_numbers
 from eljax.models.user_equations import UserEquations, trace_equations
 
 
@@ -198,8 +191,8 @@ def _name(path: Any) -> str:
 
 def _inspect(name: str, values: Any) -> Column | Unusable:
     """A column's shape and type, from its first rows only, since `g` may never read it."""
-    if values is REPEATED:
-        return Unusable(f"The data have several columns called `{name}`. Keep one.")
+    if isinstance(values, ValueError):
+        return Unusable(str(values))
     if isinstance(values, jax.Array) and values.ndim:
         head = np.zeros((0, *values.shape[1:]), values.dtype)
     elif isinstance(values, str | Mapping) or not getattr(

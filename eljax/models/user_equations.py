@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
+from jax.extend.core import Var
 
 from eljax.base.compiled import compiled
 from eljax.base.dataflow import elements_read, may_jump
-from eljax.base.program import Program, trace
+from eljax.base.program import Program, nested_jaxprs, trace
 from eljax.base.program import equations as all_steps
 from eljax.base.pytree import Array, is_traced, record, static
 from eljax.base.status import Status, first_status
@@ -50,8 +51,7 @@ class UserEquations(Equations):
 
         `rows` has observations on its first axis. Under a trace, the status says what was found.
         """
-        steps = (step.primitive.name for step in all_steps(self.program.form.jaxpr))
-        if not any(step.startswith(("dynamic_", "gather", "scatter")) for step in steps):
+        if not any(map(_indexes, self.program.form.jaxpr.eqns)):
             return Status.CONVERGED
         invalid, error = _first_bad_index(self, theta, rows)
         if not is_traced(invalid) and invalid:
@@ -68,11 +68,25 @@ class UserEquations(Equations):
         return masks[: len(masks) - len(self.args)]
 
 
+def _indexes(step: Any) -> bool:
+    """Whether a step indexes an array, outside the constructs that checkify cannot batch."""
+    inner = [step, *(x for jaxpr in nested_jaxprs(step) for x in all_steps(jaxpr))]
+    names = " ".join(x.primitive.name for x in inner if "CLIP" not in str(x.params.get("mode")))
+    return bool(re.search("dynamic_|gather|scatter", names) and not re.search("while|remat", names))
+
+
 @compiled
 def _first_bad_index(equations: UserEquations, theta: Array, rows: Any) -> tuple[Array, Any]:
+    def check(row: Any) -> Any:
+        whole = jax.make_jaxpr(lambda: equations(theta, row))()
+        steps = list(filter(_indexes, whole.jaxpr.eqns))
+        inputs = [*{x: 0 for step in steps for x in step.invars if isinstance(x, Var)}]
+        values = jax.core.eval_jaxpr(whole.jaxpr.replace(outvars=inputs), whole.consts)
+        part = whole.jaxpr.replace(constvars=inputs, eqns=steps, outvars=[])
+        return checkify.checkify(lambda: jax.core.eval_jaxpr(part, values), checkify.index_checks)()
+
     equations, theta, rows = jax.lax.stop_gradient((equations, theta, rows))
-    checked = checkify.checkify(lambda row: equations(theta, row), checkify.index_checks)
-    errors = jax.vmap(checked)(rows)[0]
+    errors = jax.vmap(check)(rows)[0]
     failed = sum(leaf for leaf in jax.tree.leaves(errors) if leaf.dtype == bool)
     return jnp.any(failed), jax.tree.map(lambda leaf: leaf[jnp.argmax(failed)], errors)
 
@@ -107,9 +121,8 @@ def trace_equations(g: Callable[..., Any], layout: Any, row: Any, args: Any = ()
 
 
 def _is_numeric(leaf: Any) -> bool:
-    if isinstance(leaf, bool | str):
-        return False
-    return isinstance(leaf, numbers.Real) or hasattr(leaf, "__array__")
+    real = isinstance(leaf, numbers.Real) or hasattr(leaf, "__array__")
+    return real and not isinstance(leaf, bool | str)
 
 
 def _as_argument(leaf: Any) -> Array:
