@@ -14,7 +14,7 @@ from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
 from eljax.inference import plots, questions
 from eljax.inference.calibration import Procedure
 from eljax.inference.intervals import inversion_status
-from eljax.inference.layout import Layout, real_numbers
+from eljax.inference.layout import coordinates
 from eljax.inference.references import failure_notes
 from eljax.inference.tables import Result, Table, percent
 from eljax.inference.targets import Target, together
@@ -54,13 +54,11 @@ class Region(Result):
     method: Any = static()
 
     def contains(self, point: Any) -> Array:
-        """Whether the test accepts a pair, or a dict by name. A region that failed holds nothing.
+        """Whether the test accepts a pair, or a dict or Series by name. A failed region does not.
 
         Leading axes of `point` are several points, and broadcast against stacked regions.
         """
-        if isinstance(point, dict):
-            point = Layout.keyed(self.names).flatten(point)
-        point = real_numbers(point, "the point")
+        point = coordinates(point, self.names)
         if point.shape[-1:] != (2,):
             raise ValueError(f"A point has two coordinates, {self.names}: got shape {point.shape}.")
         if not is_traced(point) and not np.isfinite(point).all():

@@ -1,19 +1,24 @@
 """A user's `g(p, row)` as `Equations`."""
 
 import numbers
+import re
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import checkify
+from jax.extend.core import Var
 
+from eljax.base.compiled import compiled
 from eljax.base.dataflow import elements_read, may_jump
-from eljax.base.program import Program, trace
-from eljax.base.pytree import Array, record, static
+from eljax.base.program import Program, nested_jaxprs, trace
+from eljax.base.program import equations as all_steps
+from eljax.base.pytree import Array, is_traced, record, static
+from eljax.base.status import Status, first_status
 from eljax.likelihoods.equations import Equations
 from eljax.models.containers import as_numbers
-from eljax.models.indexing import refuse_bad_indices
 
 
 @record
@@ -41,21 +46,49 @@ class UserEquations(Equations):
         """False if the equations are surely continuous in the parameters."""
         return may_jump(self.program, self.program.inputs[:1])
 
-    def check_codes(self, rows: list[Array]) -> None:
-        """Refuse concrete columns of integers that index beyond the end of an array."""
-        inputs = (v for i, v in enumerate(self.program.inputs[1:]) if i not in self.unread)
-        codes = {
-            variable: column
-            for variable, column in zip(inputs, rows, strict=False)
-            if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i"
-        }
-        if codes:
-            refuse_bad_indices(self.program, codes)
+    def check_indices(self, theta: Array, rows: Any) -> Array:
+        """Refuse an index that is out of range, which JAX would move to the nearest end.
+
+        `rows` has observations on its first axis. Under a trace, the status says what was found.
+        """
+        if not any(map(_indexes, self.program.form.jaxpr.eqns)):
+            return Status.CONVERGED
+        invalid, error = _first_bad_index(self, theta, rows)
+        if not is_traced(invalid) and invalid:
+            index, length = re.findall(r"(?:index|size) (-?\d+)", error.get())[-2:]
+            raise ValueError(
+                f"`g` uses the index {index} on an axis of length {length}. Positions, and codes "
+                "in the data, count from 0. If the nearest end is meant, use `jnp.clip`."
+            )
+        return first_status((invalid, Status.INVALID_INPUT))
 
     def elements_read(self) -> list[np.ndarray]:
         """For the parameters and then each leaf of the row, a mask of what `g` reads."""
         masks = elements_read(self.program)
         return masks[: len(masks) - len(self.args)]
+
+
+def _indexes(step: Any) -> bool:
+    """Whether a step indexes an array, outside the constructs that checkify cannot batch."""
+    inner = [step, *(x for jaxpr in nested_jaxprs(step) for x in all_steps(jaxpr))]
+    names = " ".join(x.primitive.name for x in inner if "CLIP" not in str(x.params.get("mode")))
+    return bool(re.search("dynamic_|gather|scatter", names) and not re.search("while|remat", names))
+
+
+@compiled
+def _first_bad_index(equations: UserEquations, theta: Array, rows: Any) -> tuple[Array, Any]:
+    def check(row: Any) -> Any:
+        whole = jax.make_jaxpr(lambda: equations(theta, row))()
+        steps = list(filter(_indexes, whole.jaxpr.eqns))
+        inputs = [*{x: 0 for step in steps for x in step.invars if isinstance(x, Var)}]
+        values = jax.core.eval_jaxpr(whole.jaxpr.replace(outvars=inputs), whole.consts)
+        part = whole.jaxpr.replace(constvars=inputs, eqns=steps, outvars=[])
+        return checkify.checkify(lambda: jax.core.eval_jaxpr(part, values), checkify.index_checks)()
+
+    equations, theta, rows = jax.lax.stop_gradient((equations, theta, rows))
+    errors = jax.vmap(check)(rows)[0]
+    failed = sum(leaf for leaf in jax.tree.leaves(errors) if leaf.dtype == bool)
+    return jnp.any(failed), jax.tree.map(lambda leaf: leaf[jnp.argmax(failed)], errors)
 
 
 def trace_equations(g: Callable[..., Any], layout: Any, row: Any, args: Any = ()) -> UserEquations:
@@ -84,14 +117,12 @@ def trace_equations(g: Callable[..., Any], layout: Any, row: Any, args: Any = ()
             "`math.` do, but it runs on all rows at once. Use `jnp.where(condition, a, b)`, `&`, "
             "`jnp.maximum` and other `jnp.` functions."
         ) from error
-    refuse_bad_indices(program, {})
     return UserEquations(program, values)
 
 
 def _is_numeric(leaf: Any) -> bool:
-    if isinstance(leaf, bool | str):
-        return False
-    return isinstance(leaf, numbers.Real) or hasattr(leaf, "__array__")
+    real = isinstance(leaf, numbers.Real) or hasattr(leaf, "__array__")
+    return real and not isinstance(leaf, bool | str)
 
 
 def _as_argument(leaf: Any) -> Array:
