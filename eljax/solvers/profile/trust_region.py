@@ -175,7 +175,11 @@ def _towards_goal(here: LocalModel, step: Array, along: Array, goal: Array) -> A
     """The change of s at which the model, after `step`, rises through the goal, or is least."""
     gap = goal - here.value - here.change(step)
     slope = dot(here.gradient + dot(here.hessian, step), along)
-    curvature = dot(along, dot(here.hessian, along))
+    return rising_root(gap, slope, dot(along, dot(here.hessian, along)))
+
+
+def rising_root(gap: Array, slope: Array, curvature: Array) -> Array:
+    """Where a parabola has risen by `gap`, on its way up. If it is always higher, its vertex."""
     discriminant = slope**2 + 2 * curvature * gap
     root = jnp.sqrt(jnp.maximum(discriminant, 0.0))
     rising = (slope > 0) & ((discriminant > 0) | (gap > 0))

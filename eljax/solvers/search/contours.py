@@ -30,7 +30,7 @@ _RAYS, _SEEDS = 6, 16
 # Every so many steps, this many fresh starts try the edge.
 _TRY_EVERY, _FRESH = 3, 3
 # A basin matters if it is this much lower. A search is given up this far above the goal.
-_LOWER, _HOPELESS = 0.02, 15.0
+_LOWER, _HOPELESS = 0.02, 30.0
 # An unbounded curve is drawn to this many times the distance of its first point.
 _DRAWN = 20.0
 
@@ -151,7 +151,7 @@ def _profile_at(
         points = jnp.vstack([points, memory.basins, starts])
 
     def hopeless(state: Iterate) -> Array:
-        return state.here.value + state.here.change(state.here.centring) > goal + _HOPELESS
+        return (state.taken > 3) & (state.here.value > goal + _HOPELESS)
 
     def search(k: Array, state: Any) -> Any:
         best, known, lowest_usual, failed = state
@@ -191,7 +191,11 @@ def _profile_at(
         discovered=memory.discovered | discovered,
         failed=failed | (discovered & (row > MOST_MINIMA)),
     )
-    return Height(best.value - goal, dot(best.prices, axes), best), memory
+    moves, height = dot(known.cheapest, axes), goal - origin.value
+    hessian = dot(moves.T, dot(known.hessian, moves))
+    return Height(
+        (best.value - goal) / height, dot(best.prices, axes) / height, hessian / height, best
+    ), memory
 
 
 def _thinned(
@@ -214,7 +218,9 @@ def _thinned(
     optima = jax.tree.map(lambda x: x[chosen], curves.notes)
     normals = dot(optima.prices, axes)
     normals /= jnp.sqrt((normals**2).sum(1, keepdims=True))
-    reached = (jnp.abs(optima.value - goal) < 0.1) & jnp.isfinite(normals).all(1) & ~unbounded
+    reached = (
+        (jnp.abs(optima.value - goal) < 0.1 * goal) & jnp.isfinite(normals).all(1) & ~unbounded
+    )
 
     sizes = jnp.sqrt((curves.points**2).sum(1))
     far = unbounded & (sizes[chosen] > _DRAWN * jnp.maximum(sizes[labels], 1.0))

@@ -14,6 +14,7 @@ import numpy as np
 from eljax.base.pytree import Array
 from eljax.solvers.linalg import dot
 from eljax.solvers.profile.local_model import length
+from eljax.solvers.profile.trust_region import rising_root
 
 MOST_POINTS = 2048
 # The angle in radians that a step aims to turn by, and the most that it may away from a corner.
@@ -23,15 +24,19 @@ _SHORTEST, _LONGEST = 1.5e-3, 0.15
 # Beyond the first distance steps may double it, and beyond the second the set is unbounded.
 _DISTANT, _ESCAPED = 30.0, 1e5
 # A crossing is found when Newton's step, which is then taken, or else the bracket, is this short.
-_NEWTON, _BRACKET = 0.01, 1e-3
+# The value must be this near too, since a thin arm can be narrower than that step.
+_NEWTON, _BRACKET, _NEAR = 0.01, 1e-3, 0.03
+# So many evaluations may look for the far side of an arm that the first overshot.
+_ACROSS = 4
 _MOST_EVALUATIONS = 80
 
 
 class Height(NamedTuple):
-    """The value less the level (inf if there is none), its gradient, and a note to keep."""
+    """The value over the level, less 1 (inf if there is none), its derivatives, and a note."""
 
     excess: Array
     gradient: Array
+    hessian: Array
     note: Any
 
 
@@ -105,6 +110,7 @@ class _March(NamedTuple):
     heading: Array
     headings: Array
     step: Array
+    reversed: Array
     tries: Array
     outcome: Outcome
     done: Array
@@ -133,7 +139,7 @@ def march(
             reach = jnp.where(on_ray, t, state.step)
             return state.point + reach * jnp.stack([jnp.cos(angle), jnp.sin(angle)])
 
-        widest = jnp.where(at_corner, np.pi - _BRACKET, _MOST_TURN)
+        widest = jnp.where(at_corner, np.pi - _MOST_TURN, _MOST_TURN)
         bounds = jnp.where(on_ray, np.array([0.0, 3 * _ESCAPED]), np.array([-1, 1]) * widest)
         guess = -sense * curves.turns[curves.used - 1] * (curves.used > first)
         guess = jnp.where(jnp.abs(guess) < _MOST_TURN, guess, 0.0)
@@ -170,18 +176,39 @@ def march(
         step = state.step * jnp.where(kept, jnp.clip(_TURN / jnp.abs(turn), 0.5, 2.0), 1 / 3)
         longest = jnp.where(size > _DISTANT, 0.7, _LONGEST)
         step = jnp.clip(jnp.where(on_ray, _TURN * size / 2, step), _SHORTEST * size, longest * size)
-        stuck = (~on_ray & ~found & at_corner) | (curves.used >= MOST_POINTS)
+        # At the tip of an arm or a crack that is too thin to see, the edge goes straight back.
+        at_tip = ~on_ray & ~found & at_corner
+        stuck = (at_tip & state.reversed) | (curves.used >= MOST_POINTS)
         outcome = Outcome(closed, escaped, (stuck | (state.tries > 2 * MOST_POINTS)) & ~escaped)
         done = closed | escaped | outcome.stuck | (on_ray & ~kept) | interrupted(memory)
-        new_heading = jnp.where(kept, new_heading, state.heading)
+        back = at_tip * sense * jnp.where(height.excess > 0, np.pi, -np.pi)
+        new_heading = jnp.where(kept, new_heading, state.heading + back)
         headings = state.headings.at[row].set(new_heading)
         return _March(
-            curves, memory, point, new_heading, headings, step, state.tries + 1, outcome, done
+            curves,
+            memory,
+            point,
+            new_heading,
+            headings,
+            step,
+            at_tip,
+            state.tries + 1,
+            outcome,
+            done,
         )
 
     no, headings = jnp.bool_(False), jnp.zeros(MOST_POINTS + 1)
     state = _March(
-        curves, memory, seed, heading, headings, jnp.ones(()), jnp.int32(0), Outcome(no, no, no), no
+        curves,
+        memory,
+        seed,
+        heading,
+        headings,
+        jnp.ones(()),
+        no,
+        jnp.int32(0),
+        Outcome(no, no, no),
+        no,
     )
     state = jax.lax.while_loop(lambda state: ~state.done, advance, state)
     return state.curves, state.memory, state.outcome
@@ -201,10 +228,13 @@ def _crossing(
         t, inside, outside, _, _, count, _, memory = state
         point, velocity = jax.jvp(place, (t,), (jnp.ones(()),))
         height, memory = evaluate(point, memory, count == 0)
-        within = height.excess <= 0
-        inside, outside = jnp.where(within, t, inside), jnp.where(within, outside, t)
-        slope = dot(height.gradient, velocity)
+        within, slope = height.excess <= 0, dot(height.gradient, velocity)
+        curvature = dot(velocity, dot(height.hessian, velocity))
+        dips = (curvature > 0) & (slope**2 > 2 * curvature * height.excess) & (count < _ACROSS)
+        overshot = ~within & (slope <= 0) & dips
+        inside, outside = jnp.where(within, t, inside), jnp.where(within | overshot, outside, t)
         newton = jnp.where(slope > 0, -height.excess / slope, jnp.nan)
+        newton = jnp.where(dips, rising_root(-height.excess, slope, curvature), newton)
         size = jnp.maximum(length(point), 1.0)
         scale = jnp.where(on_ray, size / 20, 1.0)
         cap = jnp.where(on_ray, size * jnp.where(size > _DISTANT, 0.6, 0.2), 0.6)
@@ -213,7 +243,9 @@ def _crossing(
         ahead = jnp.where((inside <= ahead) & (ahead <= outside), ahead, (inside + outside) / 2)
         bracketed = jnp.isfinite(outside - inside) & jnp.isnan(newton)
         ahead = jnp.where(bracketed, (inside + outside) / 2, ahead)
-        found = (jnp.abs(newton) < _NEWTON * scale) | (outside - inside < _BRACKET * scale)
+        found = (jnp.abs(newton) < _NEWTON * scale) & (jnp.abs(height.excess) < _NEAR) & (slope > 0)
+        found |= (outside - inside < _BRACKET * scale) & jnp.isnan(newton)
+        found |= outside - inside < _BRACKET**2 * scale
         done = found | (ahead == t) | (count >= _MOST_EVALUATIONS)
         return ahead, inside, outside, found, done, count + 1, height, memory
 
