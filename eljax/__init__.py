@@ -1,11 +1,14 @@
 """Differentiable empirical likelihood in JAX."""
 
+import sys
+
 import jax
 
 from eljax import equations
 from eljax.base.errors import ConvergenceError
+from eljax.base.public import standardise
 from eljax.base.status import Status
-from eljax.batch.checkpoint import read_checkpoint
+from eljax.batch.reading import read_checkpoint
 from eljax.batch.simulate import simulate
 from eljax.inference.bootstrap import Bootstrap
 from eljax.inference.calibration import Empirical
@@ -57,3 +60,5 @@ __all__ = [
     "solve_dual",
     "variance",
 ]
+
+standardise(sys.modules[__name__], censored, equations)

@@ -1,9 +1,10 @@
-"""The study that test_checkpoints.py and test_devices.py run in processes of their own.
+"""The study that the tests run in processes of their own.
 
 Usage: batch_worker.py ROLE FOLDER [ARGUMENT ...]
 """
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -40,7 +41,8 @@ def bootstrap(**options):
 def launch(*arguments):
     """Start this file with one of the roles below."""
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
-    environment |= {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(Path(el.__file__).parents[1])}
+    paths = filter(None, [str(Path(el.__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    environment |= {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(paths)}
     command = [sys.executable, __file__, *map(str, arguments)]
     return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
 
@@ -71,6 +73,12 @@ def on_four_devices(folder):
     np.savez(folder / "four.npz", **study(batch=8), resampled=bootstrap())
     el.simulate(lambda x: x, sampler, 9, seed=0, batch=2, devices=jax.devices()[1:])
     assert where == [4, 4, 3], where
+    with jax.set_mesh(jax.make_mesh((2, 2), ("rows", "columns"))):
+        shifts = jax.device_put(np.arange(4.0), jax.P("rows"))
+        as_argument = el.simulate(lambda x, y: x + y, lambda *_: 1.0, 9, seed=0, args=(shifts,))
+        as_global = el.simulate(lambda x: x + shifts, lambda _: 1.0, 9, seed=jax.random.key(0))
+        np.testing.assert_array_equal([as_argument, as_global], np.tile([1, 2, 3, 4], (2, 9, 1)))
+        np.savez(folder / "mesh.npz", **study(batch=8), resampled=bootstrap())
 
 
 def as_host(folder, port, rank):
@@ -107,6 +115,11 @@ def until_killed(folder, batches):
 
     Writer.append = append_then_die
     study(batch=8, checkpoint=folder)
+
+
+def testing_a_pickle(folder):
+    fit = pickle.loads((folder / "fit").read_bytes())
+    (folder / "test").write_bytes(pickle.dumps(fit.test([1.0])))
 
 
 if __name__ == "__main__":

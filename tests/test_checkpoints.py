@@ -1,8 +1,10 @@
 """Long runs that stop and go on."""
 
+import concurrent.futures
 import json
 import signal
 import struct
+import threading
 import zlib
 
 import jax
@@ -12,7 +14,11 @@ from batch_worker import finish, launch, study
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eljax as el
+from eljax.base.pytree import record
+from eljax.batch import checkpoint
 from eljax.batch.journal import journals
+
+BATCH_BYTES = 16 + 4 * (16 + 1) + 4
 
 
 def draw(key, *_):
@@ -45,8 +51,7 @@ def test_a_write_cut_off_at_any_byte_loses_only_its_own_batch(tmp_path):
     expected = run(tmp_path, n=8)
     (path,) = tmp_path.iterdir()
     whole = path.read_bytes()
-    record = 16 + 4 * (16 + 1) + 4
-    for cut in range(1, record + 1):
+    for cut in range(1, BATCH_BYTES + 1):
         path.write_bytes(whole[:-cut])
         assert len(el.read_checkpoint(tmp_path)["index"]) == 4
     # After a power cut, a file may have its full length and not its contents.
@@ -159,3 +164,153 @@ def test_folders_that_cannot_be_used_say_why(tmp_path):
     (tmp_path / "old.eljax").write_bytes(b"\xff\xfe")
     with pytest.raises(ValueError, match="damaged"):
         run(tmp_path)
+
+
+def flip(path, whole, position, bit):
+    damaged = bytearray(whole)
+    damaged[position] ^= 1 << bit
+    path.write_bytes(damaged)
+
+
+def test_a_flipped_bit_anywhere_loses_only_its_own_batch_and_is_reported(tmp_path):
+    expected = run(tmp_path, n=12)
+    (path,) = tmp_path.iterdir()
+    whole = path.read_bytes()
+    for position in range(len(whole) - 3 * BATCH_BYTES, len(whole)):
+        flip(path, whole, position, position % 8)
+        with pytest.warns(UserWarning, match=f"lost: {BATCH_BYTES} bytes") as caught:
+            stored = el.read_checkpoint(tmp_path)
+        assert len(stored["index"]) == 8 and caught[0].filename == __file__
+        assert_array_equal(stored["result"], expected[stored["index"]])
+    assert_array_equal(run(tmp_path, n=12), expected)
+    assert_array_equal(times_computed(tmp_path), np.ones(12))
+
+
+def test_a_flipped_bit_in_a_header_is_never_misread(tmp_path):
+    expected = run(tmp_path)
+    (path,) = tmp_path.iterdir()
+    whole = path.read_bytes()
+    # A flip in the name of the checksum leaves a sound header without one.
+    harmless = range(whole.index(b"checksum"), whole.index(b"checksum") + 8)
+    for position in set(range(whole.index(b"\n") + 1)) - set(harmless):
+        flip(path, whole, position, position % 8)
+        with pytest.raises(ValueError, match=rf"{path.name} is damaged"):
+            el.read_checkpoint(tmp_path)
+    path.rename(tmp_path / "away")
+    run(tmp_path, n=4)
+    (tmp_path / "away").rename(path)
+    with pytest.warns(UserWarning, match=f"all of {path.name}"):
+        assert_array_equal(el.read_checkpoint(tmp_path)["result"], expected[:4])
+
+
+@pytest.mark.parametrize("field", ["version", "seed", "args", "software", "program", "leaves"])
+def test_a_header_from_before_checksums_that_lacks_a_field_is_damaged(tmp_path, field):
+    write_version_1(tmp_path, np.zeros((1, 2)))
+    path = tmp_path / "old.eljax"
+    path.write_bytes(path.read_bytes().replace(f'"{field}"'.encode(), b'"other"'))
+    for use in (el.read_checkpoint, run):
+        with pytest.raises(ValueError, match="damaged"):
+            use(tmp_path)
+
+
+@pytest.mark.parametrize("meeting", [2, 3], ids=["before the claims", "after the claims"])
+def test_of_two_seeds_that_start_together_one_gets_the_folder(tmp_path, monkeypatch, meeting):
+    expected = [run(None, seed=seed) for seed in (0, 1)]
+    barrier, look, looks = threading.Barrier(2), checkpoint.Checkpoint._own_journals, []
+
+    def look_together(self, runner):
+        looks.append(self)
+        if looks.count(self) > meeting:
+            return look(self, runner)
+        barrier.wait(60)
+        try:
+            return look(self, runner)
+        finally:
+            barrier.wait(60)
+
+    monkeypatch.setattr(checkpoint.Checkpoint, "_own_journals", look_together)
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(run, tmp_path, seed=seed) for seed in (0, 1)]
+    (winner,) = [seed for seed in (0, 1) if runs[seed].exception() is None]
+    assert "another seed" in str(runs[1 - winner].exception())
+    assert_array_equal(el.read_checkpoint(tmp_path)["result"], expected[winner])
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.fixture
+def release(monkeypatch):
+    """Call it to upgrade eljax."""
+    return lambda name: monkeypatch.setattr(checkpoint, "_software", lambda: {"eljax": name})
+
+
+def test_a_release_may_add_drop_and_reshape_leaves(tmp_path, release):
+    x = run(None, n=20) / 2
+    release("old")
+    run(tmp_path, analysis=lambda x: {"kept": x, "dropped": -x, "reshaped": x[:1]})
+    (old,) = tmp_path.iterdir()
+    before = old.read_bytes()
+
+    def analysis(x):
+        return {"kept": x, "added": 3 * x, "reshaped": x}
+
+    release("new")
+    assert_array_equal(run(tmp_path, n=6, analysis=analysis)["added"], 3 * x[:6])
+    mixed = el.read_checkpoint(tmp_path)
+    assert_array_equal(mixed["result.kept"], x[:10])
+    assert_array_equal(mixed["result.dropped"], -x[:10])
+    assert_array_equal(mixed["result.reshaped <f8 [1]"], x[:10, :1])
+    assert_array_equal(mixed["result.reshaped"].compressed(), x[:6].ravel())
+    assert_array_equal(mixed["result.added"].mask[:, 0], np.arange(10) >= 6)
+
+    assert_array_equal(run(tmp_path, n=20, analysis=analysis)["added"], 3 * x)
+    assert_array_equal(times_computed(tmp_path), np.repeat([2, 1], 10))
+    assert type(el.read_checkpoint(tmp_path)["result.added"]) is np.ndarray
+
+    release("newer, with fewer leaves")
+    assert_array_equal(run(tmp_path, n=20, analysis=lambda x: {"kept": x})["kept"], x)
+    assert_array_equal(times_computed(tmp_path), np.repeat([2, 1], 10))
+    assert old.read_bytes() == before
+
+
+def test_a_file_of_other_leaves_that_was_cut_off_after_its_header_is_no_obstacle(tmp_path, release):
+    release("old")
+    run(tmp_path, analysis=lambda x: {"x": x})
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes().partition(b"\n")[0] + b"\n")
+    assert el.read_checkpoint(tmp_path)["result.x"].shape == (0, 2)
+    release("new")
+    assert_array_equal(run(tmp_path), run(None))
+    assert list(el.read_checkpoint(tmp_path)) == ["index", "result", "status"]
+
+
+@record
+class Fitted:
+    value: jax.Array
+    inner: dict
+    status: int = 0
+    ok = True
+
+
+def test_a_release_may_change_the_inner_leaves_of_a_result(tmp_path, release):
+    x = run(None) / 2
+    release("old")
+    run(tmp_path, analysis=lambda x: Fitted(x, {"start": x}))
+    release("new")
+    with pytest.raises(ValueError, match="come out differently"):
+        run(tmp_path, analysis=lambda x: Fitted(-x, {"start": x}))
+    resumed = run(tmp_path, analysis=lambda x: Fitted(x, {"start": -x}))
+    assert_array_equal(resumed.inner["start"], -x)
+    assert_array_equal(el.read_checkpoint(tmp_path)["result.inner.start"], -x)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [lambda x: {"a": -x, "b": x}, lambda x: {"b": x}, lambda x: {"a": x[0], "level": 0.95}],
+    ids=["a leaf differs", "none is shared", "only a constant is shared"],
+)
+def test_an_upgrade_does_not_excuse_another_analysis(tmp_path, release, other):
+    release("old")
+    run(tmp_path, analysis=lambda x: {"a": x, "level": 0.95})
+    release("new")
+    with pytest.raises(ValueError, match="another analysis"):
+        run(tmp_path, analysis=other)

@@ -27,9 +27,10 @@ def assert_same_study(results):
 
 def test_four_devices_give_what_one_does(tmp_path):
     finish(launch("on_four_devices", tmp_path))
-    with np.load(tmp_path / "four.npz") as results:
-        assert_same_study(results)
-        assert_allclose(results["resampled"], bootstrap(), rtol=1e-8, atol=1e-12)
+    for name in ("four.npz", "mesh.npz"):
+        with np.load(tmp_path / name) as results:
+            assert_same_study(results)
+            assert_allclose(results["resampled"], bootstrap(), rtol=1e-8, atol=1e-12)
 
 
 def test_two_processes_share_the_work_and_each_gets_the_whole(tmp_path):

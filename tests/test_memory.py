@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import eljax as el
+from eljax.base import cache
+from eljax.base.compiled import compiled
 
 X = np.random.default_rng(0).exponential(size=30)
 
@@ -40,3 +42,23 @@ def test_two_hundred_fresh_lambdas_compile_nothing_and_keep_nothing(compilations
     assert sum(reference() is not None for reference in held) <= 2 and arrays <= 2
     # One retained trace is hundreds of blocks.
     assert blocks < 200 * 10
+
+
+def test_a_process_keeps_a_bounded_number_of_programs_and_those_in_use(compilations, monkeypatch):
+    monkeypatch.setattr(cache, "BUDGET", 0)
+    monkeypatch.setattr(cache, "_ALWAYS_KEPT", 6)
+    monkeypatch.setattr(cache, "_entries", {})
+    total = compiled(lambda x: x.sum())
+
+    def programs_after(sizes):
+        for size in sizes:
+            assert total(np.ones(size)) == size
+            assert el.simulate(jnp.sum, lambda _, n=size: jnp.ones(n), 1, seed=0, batch=1) == size
+            compilations.clear()
+            assert total(np.ones(1)) == 1
+            assert size == 1 or not compilations
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
+
+    before = programs_after(range(1, 5))
+    assert programs_after(range(5, 15)) <= before

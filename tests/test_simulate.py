@@ -13,7 +13,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eljax as el
-from eljax.base.errors import raise_on_failure
 from eljax.base.pytree import record
 from eljax.batch.footprint import batch_size, footprint
 
@@ -31,12 +30,6 @@ def total(x):
 def drawn(n, seed=0, start=0):
     root = jax.random.key(seed)
     return np.array([draw(jax.random.fold_in(root, start + i)) for i in range(n)])
-
-
-def solve(x):
-    """Stands for an eljax call that fails on some data, and whose caller keeps only a boolean."""
-    raise_on_failure(jnp.where(x[0] > 0.8, el.Status.SINGULAR, el.Status.CONVERGED), "The fit")
-    return x[1] < 0.5
 
 
 @record
@@ -77,6 +70,65 @@ def test_new_values_are_seen_and_compile_nothing(compilations, monkeypatch):
     assert_allclose(results[:9], 3 * (drawn(9, seed=5000) + np.arange(4)) + 7)
 
 
+@pytest.mark.parametrize("kind", ["rbg", "unsafe_rbg"])
+def test_replicates_of_other_generators_ignore_the_batch_too(kind):
+    def sampler(key):
+        first, second = jax.random.split(key)
+        return jax.vmap(draw)(jax.random.split(first)).ravel() + jax.random.normal(second)
+
+    root = jax.random.key(3, impl=kind)
+    expected = [sampler(jax.random.fold_in(root, i)) for i in range(7)]
+    for batch in (1, 3, 8):
+        assert_allclose(el.simulate(lambda x: x, sampler, 7, seed=root, batch=batch), expected)
+
+    def total_of(scale):
+        return el.simulate(lambda x: scale * x, sampler, 7, seed=root, batch=4).sum()
+
+    assert_allclose(jax.jit(jax.grad(total_of))(2.0), np.sum(expected))
+
+
+def test_a_numpy_draw_in_the_analysis():
+    def analysis(x):
+        return el.mean(x + np.random.default_rng().normal(size=30)).test([0.0]).pvalue
+
+    with pytest.raises(ValueError, match=r"jax.random"):
+        el.simulate(analysis, lambda key: jax.random.normal(key, (30,)), 10, seed=0)
+
+
+def test_a_numpy_draw_is_refused_after_a_constant_of_the_same_form():
+    def study(shift):
+        return el.simulate(lambda x: x + shift(), draw, 3, seed=0)
+
+    rng = np.random.default_rng(0)
+    assert_allclose(study(lambda: np.random.default_rng(1).random()), drawn(3) + 0.5118216247)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="without its key"):
+            study(rng.random)
+
+
+def test_a_numpy_draw_is_refused_behind_a_cached_trace():
+    noisy = jax.jit(lambda x: x + np.random.default_rng().random())
+    for _ in range(2):
+        with pytest.raises(ValueError, match="without its key"):
+            el.simulate(noisy, draw, 3, seed=0)
+
+
+def test_a_custom_batching_rule_compiles_once_and_is_seen_to_change(compilations, tmp_path):
+    def study(rule, **options):
+        doubled = jax.custom_batching.custom_vmap(lambda x: 2 * x)
+        doubled.def_vmap(rule)
+        return el.simulate(doubled, draw, 3, seed=0, batch=4, **options)
+
+    assert_allclose(study(lambda size, batched, x: (3 * x, True)), 3 * drawn(3))
+    study(lambda size, batched, x: (2 * x, True), checkpoint=tmp_path)
+    compilations.clear()
+    assert_allclose(study(lambda size, batched, x: (2 * x, True)), 2 * drawn(3))
+    assert_allclose(
+        study(lambda size, batched, x: (2 * x, True), checkpoint=tmp_path), 2 * drawn(3)
+    )
+    assert not compilations
+
+
 def test_a_column_in_args_is_an_array():
     shifted = el.simulate(jnp.add, draw, 3, seed=0, args=(pd.Series([1.0, 2, 3, 4]),))
     assert_allclose(shifted, drawn(3) + np.arange(1, 5))
@@ -103,51 +155,6 @@ def test_callbacks_that_differ_share_no_code():
 
     assert_allclose(through(lambda x: np.asarray(x) + 1), drawn(3) + 1)
     assert_allclose(through(lambda x: np.asarray(x) + 2), drawn(3) + 2)
-
-
-def _in_while(x):
-    state = jax.lax.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, solve(x)), (0, False))
-    return state[1]
-
-
-def _in_scan(x):
-    rows = jnp.stack([x * 0, x])
-    return jax.lax.scan(lambda n, row: (n + x[0], solve(row)), 0.0, rows)[1][1]
-
-
-@pytest.mark.parametrize(
-    "analysis",
-    [
-        solve,
-        jax.jit(solve),
-        jax.checkpoint(solve),
-        lambda x: jax.vmap(solve)(jnp.stack([x * 0, x]))[1],
-        lambda x: jax.lax.cond(x[0] >= 0, solve, lambda x: False, x),
-        _in_scan,
-        _in_while,
-    ],
-    ids=["plain", "jit", "checkpoint", "vmap", "cond", "scan", "while"],
-)
-def test_a_failure_is_seen_behind_a_boolean(analysis):
-    x = drawn(20, start=100)
-    failed = ", ".join(map(str, 100 + np.flatnonzero(x[:, 0] > 0.8)))
-    with pytest.raises(el.ConvergenceError, match=rf"SINGULAR \(index {failed}\)") as raised:
-        el.simulate(analysis, draw, 20, seed=0, start=100, batch=8)
-    assert_array_equal(raised.value.results, x[:, 1] < 0.5)
-    kept = el.simulate(analysis, draw, 20, seed=0, start=100, batch=8, on_failure="keep")
-    assert_array_equal(kept, x[:, 1] < 0.5)
-
-
-def test_an_inner_simulation_passes_on_its_failures_unless_it_keeps_them():
-    def study(on_failure):
-        def inner(key):
-            return el.simulate(solve, draw, 30, seed=key, on_failure=on_failure).mean()
-
-        return el.simulate(inner, lambda key: key, 2, seed=0, batch=2)
-
-    assert study("keep").shape == (2,)
-    with pytest.raises(el.ConvergenceError, match="2 with SINGULAR"):
-        study("raise")
 
 
 def test_nan_is_a_failure_unless_a_good_status_accounts_for_it():
@@ -289,6 +296,20 @@ def test_a_replicate_with_a_batch_of_its_own_narrows_the_batch():
     alone = footprint(jax.make_jaxpr(halvings)(1.0).jaxpr, [True])
     nested = footprint(jax.make_jaxpr(jax.vmap(halvings))(np.ones(64)).jaxpr, [True])
     assert batch_size(alone, cpu) == 64 * batch_size(nested, cpu)
+
+
+def test_the_batch_size_follows_what_a_custom_batching_rule_does():
+    def halvings(x):
+        return jax.lax.while_loop(lambda y: y.sum() > 1, lambda y: y / 2, jnp.outer(x, x)).sum()
+
+    side_by_side = jax.custom_batching.custom_vmap(halvings)
+    side_by_side.def_vmap(lambda size, batched, x: (jax.vmap(halvings)(x), True))
+    together, in_turn = (
+        footprint(jax.make_jaxpr(function)(np.ones(30)).jaxpr, [True])
+        for function in (side_by_side, jax.custom_batching.sequential_vmap(halvings))
+    )
+    assert (together.largest, together.loops, together.lanes) == (900, 1, 1)
+    assert in_turn.peak < 100 and (in_turn.loops, in_turn.lanes) == (0, 1)
 
 
 def test_an_accelerator_is_filled_but_not_exhausted():

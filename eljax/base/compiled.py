@@ -1,56 +1,55 @@
-"""`jax.jit` with the compiler options that suit small reductions."""
+"""`jax.jit` with the compiler options that suit small reductions, and a bounded cache."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import jax
-import jax.extend.core
 
+from eljax.base.cache import cached
 from eljax.base.pytree import namespace, to_host
+from eljax.base.tracing.jaxprs import is_eager
+from eljax.base.tracing.options import COMPILER_OPTIONS, compiler_options
+from eljax.base.tracing.settings import caller_is_strict, second_trace
+
+__all__ = ["COMPILER_OPTIONS", "compiled", "is_eager", "map_items", "signature", "stack"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
-# That pass splits every sum over more than 32 rows into kernels that cannot be fused with what
-# they add up. Without it the solvers compile, and run, in about half the time on a CPU.
-COMPILER_OPTIONS: dict[str, Any] = {
-    "xla_disable_hlo_passes": "tree_reduction_rewriter",
-    "xla_llvm_disable_expensive_passes": True,
-    "xla_cpu_prefer_vector_width": 512,
-}
-if jax.__version_info__ < (0, 10):
-    # The older code generator, which later versions lack, takes half as long for the same speed.
-    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False
-elif jax.__version_info__ < (0, 13):
-    # Handing small sums to a library makes a simulation up to 2.5 times slower. The option is
-    # experimental and an unknown one is an error, so later versions go without it.
-    COMPILER_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
-
-
-def current_trace() -> Any:
-    """The innermost JAX transformation that is running."""
-    with jax.extend.core.take_current_trace() as trace:
-        return trace
-
-
-with jax.core.eval_context():
-    _EAGER = current_trace()
-
-
-def is_eager() -> bool:
-    """Whether no JAX transformation is running."""
-    return current_trace() is _EAGER
-
 
 def compiled(function: F, static_argnames: Sequence[str] = ()) -> F:
-    """`jax.jit`, with `COMPILER_OPTIONS` when it is the outermost one: JAX allows them no other."""
-    outer = jax.jit(function, static_argnames=static_argnames, compiler_options=COMPILER_OPTIONS)
-    inner = jax.jit(function, static_argnames=static_argnames)
+    """`jax.jit`, with a function of its own for each shape: JAX frees only a whole function."""
+    names = list(inspect.signature(function).parameters) if static_argnames else []
+    # Positions, and then keywords. Either way, the value leaves the arguments and joins the key.
+    places = [*(names.index(name) for name in static_argnames), *static_argnames]
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (outer if is_eager() else inner)(*args, **kwargs)
+        given: dict[Any, Any] = dict(enumerate(args), **kwargs)
+        static = tuple([(place, given.pop(place)) for place in places if place in given])
+        leaves, structure = jax.tree.flatten(list(given.values()))
+        shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
+        dynamic, count = tuple(given), len(args)
+
+        def make() -> Any:
+            def flat(*leaves: Any) -> Any:
+                values: dict[Any, Any] = dict(static)
+                values.update(zip(dynamic, jax.tree.unflatten(structure, leaves), strict=True))
+                return function(*[values.pop(position) for position in range(count)], **values)
+
+            flat.__name__ = function.__name__
+            # JAX allows options only on the outermost `jit`.
+            outer, inner = jax.jit(flat, compiler_options=compiler_options()), jax.jit(flat)
+            return (outer, inner), inner.trace(*leaves).jaxpr.jaxpr
+
+        # What JAX derived from a jaxpr for other callers has rules that a strict one cannot use.
+        key = function, static, dynamic, structure, shapes, caller_is_strict.get()
+        if is_eager():
+            return cached(key, make)[0](*leaves)
+        with second_trace(False):  # One trace of eljax's own code is enough.
+            return cached(key, make)[1](*leaves)
 
     return cast(F, call)
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Literal, Var
 
-from eljax.base.program import Program, equations, nested_jaxprs
+from eljax.base.program import Program
+from eljax.base.tracing.jaxprs import equations, nested_jaxprs
 
 _STEPS = frozenset({"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem"})
 _STEPS |= {"argmax", "argmin", "lt_to", "le_to"}

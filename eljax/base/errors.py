@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.ad_checkpoint import checkpoint_name
 
 from eljax.base.pytree import Array, is_traced
 from eljax.base.status import Status, is_ok
+from eljax.base.tracing.marks import MARK
 
 
 class ConvergenceError(RuntimeError):
@@ -37,15 +37,12 @@ CAUSES = {
     "model. An eager call on the same data names the cause",
 }
 
-# The name that a status bears in a jaxpr where an eager call would have raised on it.
-STATUS_MARK = "eljax status"
-
 
 def raise_on_failure(status: Array, what: str, causes: Mapping[Status, str] | None = None) -> None:
     """Raise if a concrete status is a failure. `causes` overrides the general explanations."""
     if is_traced(status):
         # `simulate` reads the mark, since its analysis may return only `test.pvalue < 0.05`.
-        checkpoint_name(status, STATUS_MARK)
+        MARK.bind(status)
         return
     gravest = Status(int(np.asarray(status).max()))
     if not is_ok(gravest):

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from eljax.base.tracing.pickling import Portable
+
 T = TypeVar("T")
 
 # A NumPy array when a value is concrete, and a JAX array or tracer otherwise.
@@ -23,7 +25,20 @@ def record(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass and a pytree. It keeps a `__repr__` that it inherits."""
     needs_repr = cls.__repr__ is object.__repr__
     cls = dataclasses.dataclass(frozen=True, eq=False, repr=needs_repr)(cls)
+    cls.__reduce__ = _reduce  # type: ignore[method-assign, assignment]
     return jax.tree_util.register_dataclass(cls)
+
+
+def _reduce(node: Any) -> tuple[Any, ...]:
+    """Static fields may hold a user's traced function, an optimizer or a local class."""
+    fields = dataclasses.fields(node)
+    values = {field.name: getattr(node, field.name) for field in fields}
+    fixed = {field.name: values.pop(field.name) for field in fields if field.metadata.get("static")}
+    return _rebuild, (type(node), values, Portable(fixed))
+
+
+def _rebuild(cls: type[T], values: dict[str, Any], fixed: Portable) -> T:
+    return cls(**values, **fixed.value)
 
 
 def replace(node: T, **changes: Any) -> T:

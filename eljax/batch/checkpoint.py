@@ -13,14 +13,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from eljax.base.program import Program, equations
+from eljax.base.program import Program
 from eljax.base.pytree import Array
+from eljax.base.tracing.jaxprs import equations
+from eljax.batch.header import Leaf, leaves_of
 from eljax.batch.job import Runner
 from eljax.batch.journal import Journal, Writer, journals
 from eljax.batch.pool import Store
-
-_REPLAYED = 1000
-_REPLAY_TOLERANCE = 1e-6
+from eljax.batch.replay import replayed_leaves
 
 
 class Checkpoint:
@@ -40,24 +40,30 @@ class Checkpoint:
             "software": _software(),
             "program": program.fingerprint(),
         }
+        # For each file that was found to be from this run, the leaves that are still good.
+        self._usable: dict[Path, list[Leaf]] = {}
 
     def restore(self, runner: Runner, wanted: range, keep: Store) -> None:
-        """Hand the stored replicates among `wanted` to `keep`."""
+        """Hand the stored replicates among `wanted` to `keep`, if they have every leaf."""
         self._header["leaves"] = _describe_results(runner.job.results)
         self._folder.mkdir(parents=True, exist_ok=True)
-        stored = journals(self._folder)
+        stored, leaves = self._own_journals(runner), leaves_of(self._header)
+        self._header["attempt"] = 1 + max((journal.attempt for journal in stored), default=0)
         for journal in stored:
-            self._require_same_run(journal, runner)
-        for journal in stored:
-            for first, leaves in journal.batches():
-                low, high = max(first, wanted.start), min(first + len(leaves[0]), wanted.stop)
+            if not set(leaves) <= set(self._usable[journal.path]):
+                continue  # Its replicates run again, into a new file.
+            positions = [journal.leaves.index(leaf) for leaf in leaves]
+            for first, arrays in journal.batches():
+                low, high = max(first, wanted.start), min(first + len(arrays[0]), wanted.stop)
                 if low < high:
-                    keep(low, [leaf[low - first : high - first] for leaf in leaves])
+                    keep(low, [arrays[j][low - first : high - first] for j in positions])
 
     @contextlib.contextmanager
-    def saving(self, keep: Store) -> Iterator[Store]:
+    def saving(self, runner: Runner, keep: Store) -> Iterator[Store]:
         """`keep`, with each batch written to the folder first."""
-        with contextlib.closing(Writer(self._folder, self._header)) as writer:
+        # Another run may have begun on the folder since `restore`.
+        writer = Writer(self._folder, self._header, lambda: self._own_journals(runner))
+        with contextlib.closing(writer):
 
             def store(first: int, leaves: list[np.ndarray]) -> None:
                 writer.append(first, leaves)
@@ -65,7 +71,15 @@ class Checkpoint:
 
             yield store
 
-    def _require_same_run(self, journal: Journal, runner: Runner) -> None:
+    def _own_journals(self, runner: Runner) -> list[Journal]:
+        """The folder's files, which must all be from this run."""
+        stored = journals(self._folder)
+        for journal in stored:
+            if journal.path not in self._usable:
+                self._usable[journal.path] = self._usable_leaves(journal, runner)
+        return stored
+
+    def _usable_leaves(self, journal: Journal, runner: Runner) -> list[Leaf]:
         def differs(field: str) -> bool:
             return journal.header[field] != self._header[field]
 
@@ -74,14 +88,16 @@ class Checkpoint:
             other = "another seed"
         elif differs("args"):
             other = "other `args`"
-        elif differs("leaves"):
+        elif differs("leaves") and not differs("software"):
             other = "another analysis, whose results have other names, shapes or types"
         elif differs("program") and not differs("software"):
             other = "another analysis or sampler, or other values of the variables that they read"
-        elif (differs("software") or self._calls_python) and not _replays(journal, runner):
+        elif not (differs("software") or self._calls_python):
+            return journal.leaves
+        elif (usable := replayed_leaves(journal, runner, leaves_of(self._header))) is None:
             other = "another analysis or sampler: its replicates come out differently now"
         else:
-            return
+            return usable
         if differs("software"):
             versions = ", ".join(f"{k} {v}" for k, v in journal.header["software"].items())
             other += f" (it was written by {versions})"
@@ -89,63 +105,6 @@ class Checkpoint:
             f"The checkpoint in {self._folder} is from a run with {other}. Give this run a "
             "folder of its own. `el.read_checkpoint` still opens that one."
         )
-
-
-def read_checkpoint(folder: str | os.PathLike[str]) -> dict[str, np.ndarray]:
-    """Every replicate in a checkpoint, by index, without the functions that made them.
-
-    It reads a run that is unfinished or still going, and one from any earlier release.
-    `"index"` has each replicate's number, `"status"` its gravest status, and the names that
-    begin with `"result"` the arrays that the analysis returned.
-
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = el.simulate(lambda x: {"x": x}, jax.random.normal, 3, seed=0, checkpoint=folder)
-    ...     stored = el.read_checkpoint(folder)
-    >>> list(stored), stored["index"]
-    (['index', 'result.x', 'status'], array([0, 1, 2]))
-    """
-    stored = journals(Path(folder).expanduser())
-    if not stored:
-        raise ValueError(f"There is no checkpoint in {folder}.")
-    header = stored[0].header
-    for journal in stored:
-        fields = ["seed", "args", "leaves"]
-        fields += ["program"] * (journal.header["software"] == header["software"])
-        if any(journal.header[field] != header[field] for field in fields):
-            raise ValueError(f"{journal.path} and {stored[0].path} are from different runs.")
-    empty = [np.empty((0, *leaf["shape"]), leaf["dtype"]) for leaf in header["leaves"]]
-    batches = [(0, empty), *(batch for journal in stored for batch in journal.batches())]
-    indices = np.concatenate([first + np.arange(len(leaves[0])) for first, leaves in batches])
-    indices, order = np.unique(indices, return_index=True)
-    return {"index": indices} | {
-        leaf["name"]: np.concatenate([leaves[position] for _, leaves in batches])[order]
-        for position, leaf in enumerate(header["leaves"])
-    }
-
-
-def _replays(journal: Journal, runner: Runner) -> bool:
-    """Whether the first stored replicates come out the same today, up to rounding."""
-    run, left = runner.prepare(), _REPLAYED
-    for first, leaves in journal.batches():
-        count = min(len(leaves[0]), left)
-        for low in range(0, count, runner.step):
-            high = min(low + runner.step, count)
-            fresh = run(first + low, first + high)
-            if not all(_agree(a[low:high], b) for a, b in zip(leaves, fresh, strict=True)):
-                return False
-        left -= count
-        if not left:
-            break
-    return True
-
-
-def _agree(stored: np.ndarray, fresh: np.ndarray) -> bool:
-    if stored.dtype.kind not in "fc":
-        return np.array_equal(stored, fresh)
-    sizes = np.abs(stored[np.isfinite(stored)])
-    rounding = _REPLAY_TOLERANCE * np.median(sizes) if sizes.size else 0.0
-    return np.allclose(fresh, stored, rtol=_REPLAY_TOLERANCE, atol=rounding, equal_nan=True)
 
 
 def _describe_argument(leaf: Any) -> str:
@@ -156,14 +115,13 @@ def _describe_argument(leaf: Any) -> str:
 
 
 def _describe_results(results: Any) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": jax.tree_util.keystr(path, simple=True, separator="."),
-            "dtype": leaf.dtype.str,
-            "shape": list(leaf.shape),
-        }
-        for path, leaf in jax.tree.leaves_with_path(results)
-    ]
+    described: dict[str, dict[str, Any]] = {}
+    for path, leaf in jax.tree.leaves_with_path(results):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        while name in described:  # as for {"a.b": ..., "a": {"b": ...}}
+            name += "'"
+        described[name] = {"name": name, "dtype": leaf.dtype.str, "shape": list(leaf.shape)}
+    return list(described.values())
 
 
 @functools.cache

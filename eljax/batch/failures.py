@@ -20,15 +20,15 @@ def failure_code(result: Any, marked: Array) -> Array:
     """One replicate's gravest status. Failing that, whether it has a NaN that none accounts for."""
     status: Array = marked
     has_nan: Array = False
-    for node in jax.tree.leaves(result, is_leaf=_has_status):
-        if _has_status(node):
+    for node in jax.tree.leaves(result, is_leaf=has_status):
+        if has_status(node):
             status = worst(status, jnp.max(node.status, initial=0))
         elif jnp.issubdtype(jnp.result_type(node), jnp.inexact):
             has_nan |= jnp.isnan(node).any()
     return jnp.where(is_ok(status) & has_nan, UNEXPLAINED_NAN, status).astype(jnp.int8)
 
 
-def _has_status(node: Any) -> bool:
+def has_status(node: Any) -> bool:
     """Whether it is one of eljax's results, and not a user's own tuple with such a field."""
     return hasattr(node, "status") and hasattr(node, "ok")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import Jaxpr, Literal, Var
 
-from eljax.base.program import nested_jaxprs
+from eljax.base.tracing.jaxprs import nested_jaxprs, vmapped
 
 _CELL_BYTES = 8
 # All that a CPU batch holds stays in the cache, and it waits only for its own slowest member.
@@ -48,7 +48,7 @@ def batch_size(needs: Footprint, device: Any) -> int:
     return 2 ** int(math.log2(max(size, 1)))
 
 
-def footprint(jaxpr: Jaxpr, varying: Sequence[bool]) -> Footprint:
+def footprint(jaxpr: Jaxpr, varying: Sequence[bool], ask_rules: bool = True) -> Footprint:
     """What depends on the `varying` inputs. A batch has one copy of everything else."""
     last_use: dict[Var, int] = {v: len(jaxpr.eqns) for v in _variables(jaxpr.outvars)}
     stored = set(last_use)
@@ -68,7 +68,10 @@ def footprint(jaxpr: Jaxpr, varying: Sequence[bool]) -> Footprint:
         fused = eqn.primitive.name == "mul" and eqn.outvars[0] not in stored
         outputs = {v: 1 if fused else _cells(v) for v in eqn.outvars if v in last_use}
         alive.update(outputs)
-        inner = [footprint(*nested) for nested in _nested(eqn, inputs)]
+        if ask_rules and eqn.primitive.name == "custom_vmap_call":
+            inner = [_added_by_a_replicate(eqn, inputs)]
+        else:
+            inner = [footprint(*nested, ask_rules) for nested in _nested(eqn, inputs)]
         largest = max([largest, *outputs.values(), *(needs.largest for needs in inner)])
         peak = max(peak, sum(alive.values()) + max((needs.peak for needs in inner), default=0))
         loops = max([loops, *(needs.loops + (eqn.primitive.name == "while") for needs in inner)])
@@ -77,6 +80,16 @@ def footprint(jaxpr: Jaxpr, varying: Sequence[bool]) -> Footprint:
             if last_use[variable] == position:
                 alive.pop(variable, None)
     return Footprint(largest, peak, loops, lanes)
+
+
+def _added_by_a_replicate(eqn: Any, inputs: list[bool]) -> Footprint:
+    """A custom rule may serve a batch's members in turn, and then a larger one costs no more."""
+    # A rule may call its own function again, for an outer `vmap` that never comes.
+    two, three = (footprint(vmapped(eqn, inputs, n), inputs, ask_rules=False) for n in (2, 3))
+    lanes = three.lanes - two.lanes
+    return Footprint(
+        three.largest - two.largest, three.peak - two.peak, three.loops if lanes else 0, lanes
+    )
 
 
 def _lanes(eqn: Any) -> int:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from eljax.base.program import fingerprint
+from eljax.base.tracing.digest import fingerprint
 
 _GATHER_BYTES = 2**20
 _NOBODY = -1

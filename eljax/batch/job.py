@@ -13,13 +13,13 @@ from jax.extend.core import Jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from eljax.base.compiled import COMPILER_OPTIONS
+from eljax.base.cache import cached
 from eljax.base.pytree import Array
+from eljax.base.tracing.draws import draws_with_rbg, vmap_drawing_in_turn
+from eljax.base.tracing.options import compiler_options
 from eljax.batch.footprint import Footprint, footprint
 
 _AXIS = "replicates"
-# Each compiled program holds megabytes, and a long study tries many.
-_KEPT = 64
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,6 +54,8 @@ class Job:
 
         if len(indices) == 1:  # `vmap` would run both sides of every branch.
             return [jnp.asarray(leaf)[None] for leaf in one(indices[0])]
+        if draws_with_rbg(self.jaxpr):
+            return vmap_drawing_in_turn(one, indices)
         return jax.vmap(one)(indices)
 
     def allocate(self, n: int) -> list[np.ndarray]:
@@ -65,23 +67,29 @@ class Job:
         return jax.tree.unflatten(jax.tree.structure(self.results), leaves)
 
 
-def find_job(function: Callable[..., Any], static: Hashable, key: Array, operands: Any) -> Job:
+def find_job(
+    function: Callable[..., Any], static: tuple[Hashable, ...], key: Array, operands: Any
+) -> Job:
     """The job of a module-level function, traced once for all operands of these shapes."""
     leaves, structure = jax.tree.flatten((key, operands))
-    return _find_job(function, static, structure, tuple(map(_shape, leaves)))
+    shapes = tuple(map(_shape, leaves))
 
+    def trace() -> tuple[Job, Jaxpr]:
+        job = Job.trace(
+            lambda key, operands: function(key, operands, *static),
+            *jax.tree.unflatten(structure, shapes),
+        )
+        return job, job.jaxpr
 
-@functools.lru_cache(_KEPT)
-def _find_job(function: Callable[..., Any], static: Any, structure: Any, shapes: Any) -> Job:
-    key, operands = jax.tree.unflatten(structure, shapes)
-    return Job.trace(lambda key, operands: function(key, operands, *static), key, operands)
+    random_scheme = jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
+    return cached((function, static, structure, shapes, random_scheme), trace)
 
 
 def _shape(leaf: Any) -> jax.ShapeDtypeStruct:
     return _shape_of_type(jax.typeof(leaf))
 
 
-@functools.lru_cache(16 * _KEPT)
+@functools.lru_cache(1024)
 def _shape_of_type(aval: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
 
@@ -101,18 +109,23 @@ class Runner:
         mesh = Mesh(np.array(self.devices), (_AXIS,))
         arguments = jax.device_put(self._arguments, NamedSharding(mesh, PartitionSpec()))
         shapes = tuple(map(_shape, jax.tree.leaves(arguments)))
-        random_scheme = jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
-        executable = _compile(self.job, mesh, self.batch, shapes, random_scheme)
+        executable = _compile(self.job, mesh, self.batch, shapes)
 
         def run(first: int, stop: int) -> list[np.ndarray]:
-            leaves = executable(np.array([first, stop - 1]), *arguments)
+            with jax.enable_x64(True):  # A thread does not inherit the caller's settings.
+                leaves = executable(np.array([first, stop - 1]), *arguments)
             return [np.asarray(leaf)[: stop - first] for leaf in leaves]
 
         return run
 
 
-@functools.lru_cache(_KEPT)
-def _compile(job: Job, mesh: Mesh, batch: int, shapes: Any, _random_scheme: bool) -> Any:
+def _compile(job: Job, mesh: Mesh, batch: int, shapes: Any) -> Any:
+    return cached(
+        (job, mesh, batch, shapes), lambda: (_lower(job, mesh, batch, shapes).compile(), job.jaxpr)
+    )
+
+
+def _lower(job: Job, mesh: Mesh, batch: int, shapes: Any) -> Any:
     def on_one_device(bounds: Array, root: Array, leaves: list[Array]) -> list[Array]:
         indices = bounds[0] + jax.lax.axis_index(_AXIS).astype(int) * batch + jnp.arange(batch)
         # A short batch repeats its last replicate, so none runs that was not asked for.
@@ -123,8 +136,9 @@ def _compile(job: Job, mesh: Mesh, batch: int, shapes: Any, _random_scheme: bool
     sharded = jax.shard_map(
         on_one_device, mesh=mesh, in_specs=whole, out_specs=split, check_vma=False
     )
-    options = dict(COMPILER_OPTIONS)
-    if batch > 1:  # Its kernels are small, and other batches fill the other cores.
+    options = dict(compiler_options())
+    if batch > 1 and "xla_disable_hlo_passes" in options:
+        # Its kernels are small, and other batches fill the other cores.
         options["xla_disable_hlo_passes"] += ",cpu-parallel-task-assigner"
     jitted = jax.jit(sharded, in_shardings=NamedSharding(mesh, whole), compiler_options=options)
-    return jitted.lower(np.zeros(2, int), shapes[0], list(shapes[1:])).compile()
+    return jitted.lower(np.zeros(2, int), shapes[0], list(shapes[1:]))

@@ -71,7 +71,7 @@ def replicate(
     mine = ~stored & (owners == jax.process_index()) if shared else ~stored
     edges = np.flatnonzero(np.diff(mine, prepend=False, append=False)).reshape(-1, 2)
 
-    with checkpoint.saving(keep) if checkpoint else contextlib.nullcontext(keep) as store:
+    with checkpoint.saving(runner, keep) if checkpoint else contextlib.nullcontext(keep) as store:
         stretches = [replicates[low:high] for low, high in edges]
         run_stretches(runner, stretches, store, int(stored.sum()), progress)
     if shared:
@@ -90,7 +90,7 @@ def as_key(seed: Any) -> Array:
             return seed
         if seed.shape == () and jnp.issubdtype(seed.dtype, jnp.integer):
             return jax.random.key(seed)
-        if seed.shape == (2,) and seed.dtype == np.uint32:
+        if seed.dtype == np.uint32 and seed.shape == jax.eval_shape(jax.random.PRNGKey, 0).shape:
             return jax.random.wrap_key_data(seed)  # type: ignore[arg-type]
     raise TypeError(f"`seed` must be an integer or one key from `jax.random.key`, not {seed!r}.")
 

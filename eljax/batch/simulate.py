@@ -1,5 +1,7 @@
 """Monte Carlo studies."""
 
+import collections
+import contextlib
 import numbers
 import os
 from collections.abc import Callable
@@ -12,13 +14,17 @@ from eljax.base.compiled import is_eager
 from eljax.base.errors import raise_on_failure, require_x64
 from eljax.base.program import Program, trace
 from eljax.base.pytree import Array
+from eljax.base.tracing.marks import refusing_unread_marks
+from eljax.base.tracing.settings import second_trace
+from eljax.base.tracing.watch import run_watched
 from eljax.batch.checkpoint import Checkpoint
 from eljax.batch.failures import failure_code, raise_on_failed_replicates
-from eljax.batch.marks import run_watched
 from eljax.batch.replicate import as_key, replicate
 
 # `fold_in` takes 32 bits, so later replicates would repeat the first.
 _MOST_REPLICATES = 2**32
+# The fingerprints of programs that two traces agreed on. A third that agrees needs no fourth.
+_repeatable: collections.deque[str] = collections.deque(maxlen=256)
 
 
 def simulate(
@@ -75,17 +81,19 @@ def simulate(
     key, args = as_key(seed), jax.tree.map(_plain_column, tuple(args))
     program = _trace_replicate(analysis, sampler, key, args)
 
-    outcome = replicate(
-        _one_replicate,
-        (program, args),
-        n,
-        key,
-        start=start,
-        batch=None if batch is None else _count(batch, "batch", 1),
-        devices=devices,
-        progress=progress,
-        checkpoint=None if checkpoint is None else Checkpoint(checkpoint, key, args, program),
-    )
+    with refusing_unread_marks() if is_eager() else contextlib.nullcontext():
+        outcome = replicate(
+            _one_replicate,
+            (program, args),
+            n,
+            key,
+            static=(not is_eager(),),
+            start=start,
+            batch=None if batch is None else _count(batch, "batch", 1),
+            devices=devices,
+            progress=progress,
+            checkpoint=None if checkpoint is None else Checkpoint(checkpoint, key, args, program),
+        )
     if on_failure == "raise" and is_eager():
         raise_on_failed_replicates(outcome["status"], start, outcome["result"])
     elif on_failure == "raise":
@@ -93,10 +101,10 @@ def simulate(
     return outcome["result"]
 
 
-def _one_replicate(key: Array, operands: tuple[Program, Any]) -> dict[str, Any]:
+def _one_replicate(key: Array, operands: tuple[Program, Any], differentiable: bool) -> Any:
     program, args = operands
     inputs = [*program.constants, *program.literals, key, *jax.tree.leaves(args)]
-    outputs, marked = run_watched(program.form.jaxpr, (), *inputs)
+    outputs, marked = run_watched(program.form.jaxpr, *inputs, differentiable=differentiable)
     result = jax.tree.unflatten(program.form.output, outputs)
     return {"result": result, "status": failure_code(result, marked)}
 
@@ -125,25 +133,20 @@ def _trace_replicate(
             "rows of a NumPy array, index `jnp.asarray(x)`."
         )
         raise
-    if _draws_without_key(sampler, key, args):
-        raise ValueError(
-            "`sampler` draws without its key. It runs once, so those draws would be the same in "
-            "every replicate. Use `jax.random`, such as `jax.random.normal(key, (n,))`, not NumPy. "
-            "Draw a fixed design outside it."
-        )
+    fingerprint = program.fingerprint()
+    if fingerprint not in _repeatable:
+        with second_trace(True):
+            again = trace(run, key, args, differentiable=False)
+        if again.fingerprint() != fingerprint:
+            raise ValueError(
+                "`sampler` or `analysis` draws without its key: two traces hold different "
+                "numbers. They run once, so those draws would be the same in every replicate. Use "
+                "`jax.random`, such as `jax.random.normal(key, (n,))`, not NumPy. If `analysis` "
+                "needs a key, return one from `sampler`. Draw a fixed design outside both. (A "
+                "`jit` of yours that has kept the old value of a global also causes this.)"
+            )
+        _repeatable.append(fingerprint)
     return program
-
-
-def _draws_without_key(sampler: Callable[..., Any], key: Array, args: tuple[Any, ...]) -> bool:
-    """Whether two traces of the sampler hold different numbers."""
-
-    def arrays(key: Array, args: tuple[Any, ...]) -> list[Array]:
-        leaves = jax.tree.leaves(sampler(key, *args))
-        plain = (x.to_numpy() if hasattr(x, "to_numpy") else x for x in leaves)
-        return [leaf for leaf in plain if _is_array(leaf)]
-
-    first, second = (trace(arrays, key, args, differentiable=False) for _ in range(2))
-    return first.fingerprint() != second.fingerprint()
 
 
 def _plain_column(leaf: Any) -> Any:
