@@ -101,8 +101,6 @@ def _lanes(eqn: Any) -> int:
 def _nested(eqn: Any, inputs: list[bool]) -> Iterator[tuple[Jaxpr, list[bool]]]:
     """An equation's own jaxprs, each with the inputs that vary. A loop's state always does."""
     name, params = eqn.primitive.name, eqn.params
-    if name == "custom_vmap_call":  # the global search, which takes one replicate at a time
-        return
     if name == "while":
         inputs = inputs[params["cond_nconsts"] :]
         inputs[params["body_nconsts"] :] = [True] * len(eqn.outvars)
