@@ -21,7 +21,8 @@ from eljax.solvers.profile.local_model import LocalModel, Track
 from eljax.solvers.profile.problem import MOST_MINIMA, Problem
 from eljax.solvers.profile.trust_region import Iterate
 from eljax.solvers.search import doubt
-from eljax.solvers.search.marching import Curves, Height, march
+from eljax.solvers.search.curves import Curves
+from eljax.solvers.search.marching import Height, march
 from eljax.solvers.search.starts import MOST_STARTS, RETREATS, elsewhere, on_hypothesis
 
 BOUNDARY_POINTS = 128
@@ -170,7 +171,7 @@ def _profile_at(
         failed |= (k == 0) & (end.ending == Ending.EXHAUSTED) & (end.value < goal)
         failed |= doubt.undercuts(problem, end.lowest)
         best = select(lower, end.optimum, best)
-        known = select(lower & (end.value < goal + 1), end.model, known)
+        known = select(lower, end.model, known)
         return best, known, jnp.where(k < usual, best.value, lowest_usual), failed
 
     nothing = Optimum(memory.seed, jnp.full((), jnp.inf), jnp.zeros(()), jnp.full(2, jnp.nan))
@@ -182,7 +183,7 @@ def _profile_at(
     row = jnp.maximum(memory.basin_count, 1)
     near = best.value < goal + 1
     memory = memory._replace(
-        known=known,
+        known=select(near, known, memory.known),
         seed=jnp.where(near, best.theta, memory.seed),
         seeded=memory.seeded | near,
         basins=jnp.where(discovered, memory.basins.at[row].set(best.theta), memory.basins),

@@ -1,7 +1,8 @@
-"""Following the edge of a plane set, given only how far each point's value is above a level.
+"""Following the edge of a plane set, given how far each point's value is above a level.
 
-Each new point is where the edge crosses a small circle about the last one. That needs no
-tangent, so it turns corners of any sharpness. Lengths are in units of the set's expected radius.
+Each new point is where the edge crosses a small circle about the last one. Derivatives only
+guide that search, so it turns corners of any sharpness, and follows an edge at which the value
+jumps. Lengths are in units of the set's expected radius.
 """
 
 from collections.abc import Callable
@@ -11,24 +12,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from eljax.base.pytree import Array
+from eljax.base.pytree import Array, select
 from eljax.solvers.linalg import dot
 from eljax.solvers.profile.local_model import length
 from eljax.solvers.profile.trust_region import rising_root
+from eljax.solvers.search.curves import MOST_POINTS, Curves
 
-MOST_POINTS = 2048
 # The angle in radians that a step aims to turn by, and the most that it may away from a corner.
-_TURN, _MOST_TURN = 0.08, 0.2
-# Steps, as shares of the distance from the origin or of 1. At the shortest, any turn is allowed.
-_SHORTEST, _LONGEST = 1.5e-3, 0.15
-# Beyond the first distance steps may double it, and beyond the second the set is unbounded.
-_DISTANT, _ESCAPED = 30.0, 1e5
+_TURN, _MOST_TURN = 0.1, 0.2
+# Steps, as shares of the distance from the origin or of 1.
+_SHORTEST, _LONGEST, _LONGEST_FAR = 1e-9, 0.15, 0.35
+# A step that fails at this share of what the curvature allows is at a corner.
+_CORNER = 0.02
+# From the first distance on steps are longer, and beyond the second the set is unbounded.
+_FAR, _ESCAPED = 30.0, 1e5
 # A crossing is found when Newton's step, which is then taken, or else the bracket, is this short.
 # The value must be this near too, since a thin arm can be narrower than that step.
 _NEWTON, _BRACKET, _NEAR = 0.01, 1e-3, 0.03
-# So many evaluations may look for the far side of an arm that the first overshot.
-_ACROSS = 4
-_MOST_EVALUATIONS = 80
+# So many evaluations may look for the far side of an arm that the first one overshot.
+_ACROSS, _MOST_EVALUATIONS = 4, 80
+# How often the march may turn round at a tip, with a longer step each time.
+_MOST_REVERSALS = 5
 
 
 class Height(NamedTuple):
@@ -44,57 +48,6 @@ class Height(NamedTuple):
 Evaluate = Callable[[Array, Any, Array], tuple[Height, Any]]
 
 
-class Curves(NamedTuple):
-    """Points of curves, with the set on their left. The last row is scratch space."""
-
-    points: Array
-    turns: Array  # the angle by which the curve turns just before each point
-    labels: Array  # the index of each point's curve, or −1
-    notes: Any
-    used: Array
-
-    @classmethod
-    def empty(cls, note: Any) -> "Curves":
-        size = MOST_POINTS + 1
-        notes = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), note)
-        labels = jnp.full(size, -1, jnp.int32)
-        return cls(jnp.zeros((size, 2)), jnp.zeros(size), labels, notes, jnp.int32(0))
-
-    @property
-    def following(self) -> Array:
-        """For each point, the index of the next on its curve, round to the first."""
-        index = jnp.arange(len(self.labels))
-        first = jax.lax.cummax(jnp.where(self.labels != jnp.roll(self.labels, 1), index, 0))
-        return jnp.where(self.labels == jnp.roll(self.labels, -1), index + 1, first) % len(index)
-
-    @property
-    def chords(self) -> Array:
-        return jnp.where((self.labels >= 0)[:, None], self.points[self.following] - self.points, 0)
-
-    @property
-    def area(self) -> Array:
-        """The polygons' signed areas, and the circular segments beyond their smooth chords."""
-        chords, turns = self.chords, self.turns[self.following]
-        turns = jnp.where(jnp.abs(turns) <= _MOST_TURN, turns, 0.0)
-        swept = self.points[:, 0] * chords[:, 1] - self.points[:, 1] * chords[:, 0]
-        return (swept / 2 + (chords**2).sum(1) * turns / 12).sum()
-
-    def encloses(self, point: Array) -> Array:
-        """By the parity of the crossings of a ray to the right."""
-        (x, y), (dx, dy) = (self.points - point).T, self.chords.T
-        return (((y > 0) != (y + dy > 0)) & ((x * dy - y * dx) * dy > 0)).sum() % 2 == 1
-
-    def passes(self, point: Array) -> Array:
-        """Whether a curve goes through a point, as far as its chords can tell."""
-        chords, offsets = self.chords, point - self.points
-        squares = (chords**2).sum(1)
-        shares = jnp.clip((offsets * chords).sum(1) / jnp.maximum(squares, 1e-300), 0, 1)
-        misses = ((offsets - shares[:, None] * chords) ** 2).sum(1)
-        slack = squares / 400 + (3 * _SHORTEST * jnp.maximum(length(point), 1.0)) ** 2
-        last = self.labels != jnp.roll(self.labels, -1)  # whose chord, on an open curve, is none
-        return ((self.labels >= 0) & (misses < slack) & ~(last & (squares > _DISTANT**2))).any()
-
-
 class Outcome(NamedTuple):
     """At most one holds. If none does, there was no new curve."""
 
@@ -103,14 +56,34 @@ class Outcome(NamedTuple):
     stuck: Array
 
 
+class _Pen(NamedTuple):
+    """The last point of the edge, its direction and curvature there, and the next step's length."""
+
+    point: Array
+    heading: Array  # not reduced, so that it counts whole turns
+    curvature: Array
+    step: Array
+    reversals: Array
+
+    @property
+    def size(self) -> Array:
+        return jnp.maximum(length(self.point), 1.0)
+
+    @property
+    def natural_step(self) -> Array:
+        longest = self.size * jnp.where(self.size > _FAR, _LONGEST_FAR, _LONGEST)
+        return jnp.clip(_TURN / jnp.abs(self.curvature), _SHORTEST * self.size, longest)
+
+    @property
+    def at_corner(self) -> Array:
+        return (self.step <= _CORNER * self.natural_step) | (self.reversals > 0)
+
+
 class _March(NamedTuple):
     curves: Curves
     memory: Any
-    point: Array
-    heading: Array
+    pen: _Pen
     headings: Array
-    step: Array
-    reversed: Array
     tries: Array
     outcome: Outcome
     done: Array
@@ -127,91 +100,87 @@ def march(
 ) -> tuple[Curves, Any, Outcome]:
     """Go from `seed` along `heading` to the edge, and follow that until it closes or escapes."""
     first, sense = curves.used, jnp.where(backwards, -1.0, 1.0)
-    index = jnp.arange(MOST_POINTS + 1)
 
     def advance(state: _March) -> _March:
         curves, on_ray = state.curves, state.tries == 0
-        size = jnp.maximum(length(state.point), 1.0)
-        at_corner = state.step <= _SHORTEST * size * 1.01
-
-        def place(t: Array) -> Array:
-            angle = state.heading - jnp.where(on_ray, 0.0, sense * t)
-            reach = jnp.where(on_ray, t, state.step)
-            return state.point + reach * jnp.stack([jnp.cos(angle), jnp.sin(angle)])
-
-        widest = jnp.where(at_corner, np.pi - _MOST_TURN, _MOST_TURN)
-        bounds = jnp.where(on_ray, np.array([0.0, 3 * _ESCAPED]), np.array([-1, 1]) * widest)
-        guess = -sense * curves.turns[curves.used - 1] * (curves.used > first)
-        guess = jnp.where(jnp.abs(guess) < _MOST_TURN, guess, 0.0)
-        t, found, height, memory = _crossing(evaluate, state.memory, place, guess, bounds, on_ray)
-
-        point, turn = place(t), jnp.where(on_ray, 0.0, -sense * t)
-        along_edge = jnp.arctan2(height.gradient[1], height.gradient[0]) + sense * np.pi / 2
-        along_edge = jnp.where(jnp.isfinite(along_edge), along_edge, heading + sense * np.pi / 2)
-        new_heading = jnp.where(on_ray, along_edge, state.heading + turn)
-        escaped = (length(point) > _ESCAPED) & (found | (on_ray & (height.excess < 0)))
-        repeats = on_ray & ~backwards & curves.passes(point)
-        kept = found & ~repeats
-
-        # The curve is closed where it is back at a point of its own, after one whole turn.
-        gaps = jnp.sqrt(((curves.points - point) ** 2).sum(1))
-        spans = jnp.sqrt(((curves.points - jnp.roll(curves.points, -1, 0)) ** 2).sum(1))
-        round_again = jnp.abs(jnp.abs(new_heading - state.headings) - 2 * np.pi) < 1
-        home = (index >= first) & (index < curves.used - 3) & round_again
-        home &= gaps < 0.75 * jnp.maximum(state.step, spans)
-        closed = kept & home.any()
-        rejoined = jnp.argmin(jnp.where(home, gaps, jnp.inf))
-
-        row = jnp.where(kept & ~closed, curves.used, MOST_POINTS)
-        labels = curves.labels.at[row].set(jnp.where(row == MOST_POINTS, -1, first))
+        pen, found, height, memory = _step(evaluate, state.memory, state.pen, sense, on_ray)
+        found &= ~(on_ray & ~backwards & curves.passes(pen.point))
+        rejoined = _rejoins(curves, state.headings, first, pen.point, pen.heading, state.pen.step)
+        closed = found & (rejoined >= 0)
+        row = jnp.where(found & ~closed, curves.used, MOST_POINTS)
+        index, labels = jnp.arange(MOST_POINTS + 1), curves.labels.at[row].set(first)
+        dropped = (closed & (index >= first) & (index < rejoined)) | (index == MOST_POINTS)
         curves = Curves(
-            curves.points.at[row].set(point),
-            curves.turns.at[row].set(turn),
-            jnp.where(closed & (index >= first) & (index < rejoined), -1, labels),
+            curves.points.at[row].set(pen.point),
+            curves.turns.at[row].set(jnp.where(on_ray, 0.0, pen.heading - state.pen.heading)),
+            jnp.where(dropped, -1, labels),
             jax.tree.map(lambda x, note: x.at[row].set(note), curves.notes, height.note),
             curves.used + (row < MOST_POINTS),
         )
-        point = jnp.where(kept, point, state.point)
-        size = jnp.maximum(length(point), 1.0)
-        step = state.step * jnp.where(kept, jnp.clip(_TURN / jnp.abs(turn), 0.5, 2.0), 1 / 3)
-        longest = jnp.where(size > _DISTANT, 0.7, _LONGEST)
-        step = jnp.clip(jnp.where(on_ray, _TURN * size / 2, step), _SHORTEST * size, longest * size)
-        # At the tip of an arm or a crack that is too thin to see, the edge goes straight back.
-        at_tip = ~on_ray & ~found & at_corner
-        stuck = (at_tip & state.reversed) | (curves.used >= MOST_POINTS)
+        escaped = pen.size > _ESCAPED
+        stuck = (pen.reversals > _MOST_REVERSALS) | (curves.used >= MOST_POINTS)
         outcome = Outcome(closed, escaped, (stuck | (state.tries > 2 * MOST_POINTS)) & ~escaped)
-        done = closed | escaped | outcome.stuck | (on_ray & ~kept) | interrupted(memory)
-        back = at_tip * sense * jnp.where(height.excess > 0, np.pi, -np.pi)
-        new_heading = jnp.where(kept, new_heading, state.heading + back)
-        headings = state.headings.at[row].set(new_heading)
-        return _March(
-            curves,
-            memory,
-            point,
-            new_heading,
-            headings,
-            step,
-            at_tip,
-            state.tries + 1,
-            outcome,
-            done,
-        )
+        done = closed | escaped | outcome.stuck | (on_ray & ~found) | interrupted(memory)
+        headings = state.headings.at[row].set(pen.heading)
+        return _March(curves, memory, pen, headings, state.tries + 1, outcome, done)
 
-    no, headings = jnp.bool_(False), jnp.zeros(MOST_POINTS + 1)
-    state = _March(
-        curves,
-        memory,
-        seed,
-        heading,
-        headings,
-        jnp.ones(()),
-        no,
-        jnp.int32(0),
-        Outcome(no, no, no),
-        no,
-    )
+    no, count = jnp.bool_(False), jnp.int32(0)
+    pen = _Pen(seed, heading, jnp.zeros(()), jnp.ones(()), count)
+    state = _March(curves, memory, pen, jnp.zeros(MOST_POINTS + 1), count, Outcome(no, no, no), no)
     state = jax.lax.while_loop(lambda state: ~state.done, advance, state)
     return state.curves, state.memory, state.outcome
+
+
+def _rejoins(
+    curves: Curves, headings: Array, first: Array, point: Array, heading: Array, step: Array
+) -> Array:
+    """The curve's own point to which it has come back after one whole turn, or −1."""
+    index = jnp.arange(MOST_POINTS + 1)
+    gaps = jnp.sqrt(((curves.points - point) ** 2).sum(1))
+    spans = jnp.sqrt(((curves.points - jnp.roll(curves.points, -1, 0)) ** 2).sum(1))
+    round_again = jnp.abs(jnp.abs(heading - headings) - 2 * np.pi) < 0.5
+    home = (index >= first) & (index < curves.used - 3) & round_again
+    home &= gaps < 0.75 * jnp.maximum(step, spans)
+    return jnp.where(home.any(), jnp.argmin(jnp.where(home, gaps, jnp.inf)), -1)
+
+
+def _step(
+    evaluate: Evaluate, memory: Any, pen: _Pen, sense: Array, on_ray: Array
+) -> tuple[_Pen, Array, Height, Any]:
+    """Try one step, and say whether it gave a point. On a circle, t is the angle outwards."""
+
+    def place(t: Array) -> Array:
+        angle = pen.heading - jnp.where(on_ray, 0.0, sense * t)
+        return pen.point + jnp.where(on_ray, t, pen.step) * _unit(angle)
+
+    widest = jnp.where(pen.at_corner, np.pi - _MOST_TURN, _MOST_TURN)
+    bounds = jnp.where(on_ray, np.array([0.0, 3 * _ESCAPED]), np.array([-1, 1]) * widest)
+    guess = jnp.clip(-pen.curvature * pen.step / 2, -_TURN, _TURN)
+    t, found, height, memory = _crossing(evaluate, memory, place, guess, bounds, on_ray)
+
+    chord = pen.heading + sense * jnp.where(on_ray, np.pi / 2, -t)
+    tangent = jnp.arctan2(height.gradient[1], height.gradient[0]) + sense * np.pi / 2
+    smooth = jnp.isfinite(tangent)
+    bend = jnp.where(smooth, (tangent - chord + np.pi) % (2 * np.pi) - np.pi, 0.0)
+    found &= on_ray | pen.at_corner | (jnp.abs(bend) < _MOST_TURN)
+    along = _unit(chord + bend)
+    curvature = dot(along, dot(height.hessian, along)) / length(height.gradient)
+    moved = _Pen(place(t), chord + bend, jnp.where(smooth, curvature, 0.0), pen.step, jnp.int32(0))
+    longer = pen.step * jnp.where(smooth, 3.0, jnp.clip(_TURN / jnp.abs(t), 0.5, 2.0))
+    moved = moved._replace(step=jnp.fmin(jnp.where(on_ray, jnp.nan, longer), moved.natural_step))
+
+    # At the tip of an arm or a crack that is too thin to see, the edge goes straight back.
+    back = sense * jnp.where(height.excess > 0, np.pi, -np.pi) * (pen.reversals == 0)
+    turned = pen._replace(
+        heading=pen.heading + back, step=3 * pen.step, reversals=pen.reversals + 1
+    )
+    retry = select(pen.at_corner, turned, pen._replace(step=pen.step / 4))
+    runs_off = on_ray & (height.excess < 0) & (t > _ESCAPED)
+    return select(found | runs_off, moved, retry), found, height, memory
+
+
+def _unit(angle: Array) -> Array:
+    return jnp.stack([jnp.cos(angle), jnp.sin(angle)])
 
 
 def _crossing(
@@ -222,7 +191,10 @@ def _crossing(
     bounds: Array,
     on_ray: Array,
 ) -> tuple[Array, Array, Height, Any]:
-    """The t within `bounds` at which `place(t)` leaves the set, and whether there is one."""
+    """The t within `bounds` at which `place(t)` leaves the set, and whether there is one.
+
+    The gradient is NaN unless the value rises smoothly through the level there.
+    """
 
     def advance(state: Any) -> Any:
         t, inside, outside, _, _, count, _, memory = state
@@ -230,22 +202,26 @@ def _crossing(
         height, memory = evaluate(point, memory, count == 0)
         within, slope = height.excess <= 0, dot(height.gradient, velocity)
         curvature = dot(velocity, dot(height.hessian, velocity))
-        dips = (curvature > 0) & (slope**2 > 2 * curvature * height.excess) & (count < _ACROSS)
-        overshot = ~within & (slope <= 0) & dips
+        dips = (curvature > 0) & (slope**2 > 2 * curvature * height.excess)
+        overshot = ~within & (slope <= 0) & dips & (count < _ACROSS)
         inside, outside = jnp.where(within, t, inside), jnp.where(within | overshot, outside, t)
         newton = jnp.where(slope > 0, -height.excess / slope, jnp.nan)
-        newton = jnp.where(dips, rising_root(-height.excess, slope, curvature), newton)
+        by_parabola = dips & (within | overshot | (slope > 0))
+        newton = jnp.where(by_parabola, rising_root(-height.excess, slope, curvature), newton)
+
         size = jnp.maximum(length(point), 1.0)
         scale = jnp.where(on_ray, size / 20, 1.0)
-        cap = jnp.where(on_ray, size * jnp.where(size > _DISTANT, 0.6, 0.2), 0.6)
+        cap = jnp.where(on_ray, size * jnp.where(size > _FAR, 0.6, 0.2), 0.6)
         move = jnp.where(jnp.isnan(newton), jnp.where(within, cap, -cap), newton.clip(-cap, cap))
         ahead = jnp.clip(t + move, *bounds)
-        ahead = jnp.where((inside <= ahead) & (ahead <= outside), ahead, (inside + outside) / 2)
-        bracketed = jnp.isfinite(outside - inside) & jnp.isnan(newton)
-        ahead = jnp.where(bracketed, (inside + outside) / 2, ahead)
-        found = (jnp.abs(newton) < _NEWTON * scale) & (jnp.abs(height.excess) < _NEAR) & (slope > 0)
-        found |= (outside - inside < _BRACKET * scale) & jnp.isnan(newton)
-        found |= outside - inside < _BRACKET**2 * scale
+        bracketed = (inside <= ahead) & (ahead <= outside) & ~jnp.isnan(newton)
+        ahead = jnp.where(bracketed | jnp.isinf(outside - inside), ahead, (inside + outside) / 2)
+        smooth = (
+            (jnp.abs(newton) < _NEWTON * scale) & (jnp.abs(height.excess) < _NEAR) & (slope > 0)
+        )
+        found = smooth | (outside - inside < scale * _BRACKET ** jnp.where(slope > 0, 2, 1))
+        gradient = height.gradient + dot(height.hessian, velocity) * (ahead - t)
+        height = height._replace(gradient=jnp.where(smooth, gradient, jnp.nan))
         done = found | (ahead == t) | (count >= _MOST_EVALUATIONS)
         return ahead, inside, outside, found, done, count + 1, height, memory
 

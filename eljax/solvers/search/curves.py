@@ -1,0 +1,66 @@
+"""Plane curves as a table of fixed size."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array
+from eljax.solvers.profile.local_model import length
+
+MOST_POINTS = 2048
+# A chord along which the curve turns by more radians than this has a corner, and is no arc.
+_SMOOTH_TURN = 0.5
+# A point is on a curve within this share of its distance from the origin, or of 1.
+_RESOLUTION = 5e-3
+
+
+class Curves(NamedTuple):
+    """Points of curves, with the set on their left. The last row is scratch space."""
+
+    points: Array
+    turns: Array  # the angle by which the curve turns just before each point
+    labels: Array  # the index of each point's curve, or −1
+    notes: Any
+    used: Array
+
+    @classmethod
+    def empty(cls, note: Any) -> "Curves":
+        size = MOST_POINTS + 1
+        notes = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), note)
+        labels = jnp.full(size, -1, jnp.int32)
+        return cls(jnp.zeros((size, 2)), jnp.zeros(size), labels, notes, jnp.int32(0))
+
+    @property
+    def following(self) -> Array:
+        """For each point, the index of the next on its curve, round to the first."""
+        index = jnp.arange(len(self.labels))
+        first = jax.lax.cummax(jnp.where(self.labels != jnp.roll(self.labels, 1), index, 0))
+        return jnp.where(self.labels == jnp.roll(self.labels, -1), index + 1, first) % len(index)
+
+    @property
+    def chords(self) -> Array:
+        return jnp.where((self.labels >= 0)[:, None], self.points[self.following] - self.points, 0)
+
+    @property
+    def area(self) -> Array:
+        """The polygons' signed areas, and the circular segments beyond their smooth chords."""
+        chords, turns = self.chords, self.turns[self.following]
+        turns = jnp.where(jnp.abs(turns) <= _SMOOTH_TURN, turns, 0.0)
+        swept = self.points[:, 0] * chords[:, 1] - self.points[:, 1] * chords[:, 0]
+        return (swept / 2 + (chords**2).sum(1) * turns / 12).sum()
+
+    def encloses(self, point: Array) -> Array:
+        """By the parity of the crossings of a ray to the right."""
+        (x, y), (dx, dy) = (self.points - point).T, self.chords.T
+        return (((y > 0) != (y + dy > 0)) & ((x * dy - y * dx) * dy > 0)).sum() % 2 == 1
+
+    def passes(self, point: Array) -> Array:
+        """Whether a curve goes through a point, as far as its chords can tell."""
+        chords, offsets = self.chords, point - self.points
+        squares = (chords**2).sum(1)
+        shares = jnp.clip((offsets * chords).sum(1) / jnp.maximum(squares, 1e-300), 0, 1)
+        misses = ((offsets - shares[:, None] * chords) ** 2).sum(1)
+        slack = squares / 400 + (_RESOLUTION * jnp.maximum(length(point), 1.0)) ** 2
+        last = self.labels != jnp.roll(self.labels, -1)  # whose chord, on an open curve, is none
+        return ((self.labels >= 0) & (misses < slack) & ~(last & (squares > 1))).any()
