@@ -34,6 +34,10 @@ _SAFE_SHARE = 0.5
 _MARGIN = 2.0
 # A search is given up this far above the best minimum, where no usual question would reach.
 _CEILING = 25.0
+# A minimum's statistic, solved afresh, agrees with the search's to this share.
+_AGREEMENT = 1e-3
+# Nothing bounds the basins of equations that are not affine, so they always get this many starts.
+_NONLINEAR_STARTS = 12
 # Points in each of the three clouds.
 _CLOUD = 96
 # On the way to infinity the gradient fades while Newton's steps stay long, in standard errors.
@@ -158,7 +162,12 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
         found, end, _ = _descend(model, theta, gmm_steps, settings, settings.max_steps, ceiling)
         # Infinity competes with its plateau, and if it wins there is no estimate.
         ran_off = (end.ending == Ending.ABANDONED) & (end.value <= ceiling)
-        value = jnp.where(end.arrived | ran_off, end.value, jnp.inf)
+        # A far start's shift can be so large that its rounding passes for a fit.
+        real = jnp.abs(model.exact(found.theta) - end.value) < _AGREEMENT * (1 + end.value)
+        found = found._replace(
+            status=jnp.where(end.arrived & ~real, jnp.int32(Status.NOT_CONVERGED), found.status)
+        )
+        value = jnp.where((end.arrived | ran_off) & real, end.value, jnp.inf)
         errors = jnp.sqrt((found.frame**2).sum(1))
         errors = jnp.minimum(errors, jnp.abs(found.theta) + jnp.abs(tally.best.theta))
         errors = jnp.where(ran_off, 40 * jnp.abs(found.theta), errors)
@@ -171,15 +180,21 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
         regular = jnp.isfinite(frame).all() & (jnp.diagonal(frame) != 0).all()
         frame = jnp.where(regular, frame, jnp.diag(jnp.maximum(jnp.abs(centre), 1.0)) / 10)
         chart, twins = Chart.at(model, centre, frame), starts.reflections(centre)
+        affine = is_affine(model.moments, centre, frame)
         height = jnp.minimum(tally.best.value, _CEILING) + _MARGIN
         rescaled = jnp.vstack([twins, starts.rescalings(centre, _CLOUD, 2.0, free_signs=True)])
         points = starts.interleaved(
             starts.projective_cloud(chart, height, _CLOUD),
-            starts.shells(centre, frame, 1.0, 1000.0, _CLOUD),
+            jax.lax.cond(
+                affine,
+                lambda: starts.shells(centre, frame, 1.0, 30.0, _CLOUD),
+                lambda: starts.along_valleys(model.moments, chart, frame, _CLOUD),
+            ),
             rescaled[:_CLOUD],
         )
         order = starts.in_order(points, starts.screened(model, points), chart)
-        return starts.Starts.of(points[order[: starts.MOST_STARTS]])
+        least = jnp.where(affine | (tally.trials > 1), 0, _NONLINEAR_STARTS).astype(jnp.int32)
+        return starts.Starts.of(points[order[: starts.MOST_STARTS]])._replace(least=least)
 
     inner = jax.eval_shape(lambda: model.shifted(start, linearise(moments_of, start, model)).inner)
     inner = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), inner)

@@ -24,8 +24,9 @@ _TURN, _MOST_TURN = 0.1, 0.2
 _SHORTEST, _LONGEST, _LONGEST_FAR = 1e-9, 0.15, 0.35
 # A step that fails at this share of what the curvature allows is at a corner.
 _CORNER = 0.02
-# From the first distance on steps are longer, and beyond the second the set is unbounded.
-_FAR, _ESCAPED = 30.0, 1e5
+# From the first distance on steps are longer, and beyond the second the set is unbounded: an
+# arm that goes much further can be narrower than rounding.
+_FAR, _ESCAPED = 30.0, 1e4
 # A crossing is found when Newton's step, which is then taken, or else the bracket, is this short.
 # The value must be this near too, since a thin arm can be narrower than that step.
 _NEWTON, _BRACKET, _NEAR = 0.01, 1e-3, 0.03
@@ -219,6 +220,7 @@ def _crossing(
         smooth = (
             (jnp.abs(newton) < _NEWTON * scale) & (jnp.abs(height.excess) < _NEAR) & (slope > 0)
         )
+        smooth &= dips | (curvature <= 0)  # or it is a valley that stays above the level
         found = smooth | (outside - inside < scale * _BRACKET ** jnp.where(slope > 0, 2, 1))
         gradient = height.gradient + dot(height.hessian, velocity) * (ahead - t)
         height = height._replace(gradient=jnp.where(smooth, gradient, jnp.nan))

@@ -92,7 +92,9 @@ def multistart(
 
         def unfinished(state: tuple[Array, Tally]) -> Array:
             k, tally = state
-            wanted = ~is_enough(tally) | (k < starts.required + _LATER_STARTS)
+            wanted = ~is_enough(tally) | (
+                k < starts.required + jnp.maximum(starts.least, _LATER_STARTS)
+            )
             return (k < starts.required) | ((k < starts.count) & wanted & (tally.steps < budget))
 
         def try_next(state: tuple[Array, Tally]) -> tuple[Array, Tally]:

@@ -9,7 +9,8 @@ import numpy as np
 from eljax.base.pytree import Array
 from eljax.solvers.linalg import cross, dot, map_directions, pseudo_inverse, whiten
 from eljax.solvers.profile.problem import Problem
-from eljax.solvers.search.screen import Chart
+from eljax.solvers.roots import linearise
+from eljax.solvers.search.screen import Chart, Moments
 
 # Points in each of a hypothesis's three clouds. Screening them all costs about two local searches.
 _CLOUD = 32
@@ -17,6 +18,8 @@ _CLOUD = 32
 MOST_STARTS = 32
 # Newton steps that take a point onto a curved hypothesis, and the standard errors it may miss by.
 _PROJECTIONS, _ON_HYPOTHESIS = 8, 1e-3
+# So many parameters are scanned, out to so many standard errors, with so many steps on the rest.
+_SCANNED, _FURTHEST, _GMM_STEPS = 3, 1000.0, 3
 # A start outside the hull is moved halfway to the estimate this many times.
 RETREATS = 5
 # Cells can be listed for this many rows. An array longer than the second figure is not padding
@@ -25,17 +28,23 @@ _FEW_ROWS, _FEW_ROWS_PADDED = 32, 128
 
 
 class Starts(NamedTuple):
-    """Points in the order to try them. The first `required` are tried whatever is found."""
+    """Points in the order to try them.
+
+    The first `required` are always tried, and `least` more if the budget allows.
+    """
 
     points: Array
     retreats: Array
     required: Array
+    least: Array
     count: Array
 
     @classmethod
     def of(cls, points: Array, retreats: int = RETREATS) -> "Starts":
         size = len(points)
-        return cls(points, jnp.full(size, retreats, jnp.int32), jnp.int32(0), jnp.int32(size))
+        return cls(
+            points, jnp.full(size, retreats, jnp.int32), jnp.int32(0), jnp.int32(0), jnp.int32(size)
+        )
 
     def padded(self, size: int) -> "Starts":
         """The same starts, in arrays of a given length."""
@@ -49,7 +58,9 @@ class Starts(NamedTuple):
         all_retreats = jnp.append(jnp.full(len(points), retreats, jnp.int32), self.retreats)
         more = wanted.sum(dtype=jnp.int32)
         points = jnp.vstack([points, self.points])[order]
-        return Starts(points, all_retreats[order], self.required + more, self.count + more)
+        return Starts(
+            points, all_retreats[order], self.required + more, self.least, self.count + more
+        )
 
 
 def _spread(count: int, size: int) -> np.ndarray:
@@ -82,6 +93,32 @@ def projective_cloud(chart: Chart, height: Array, count: int) -> Array:
     rest = (shares[:, 1:] - 0.5) / np.sqrt(shares[:, 1:] * (1 - shares[:, 1:]))
     x = np.hstack([first, np.hypot(1, first) * rest])
     return chart.theta + cross((chart.centre + x) * chart.weakness(height), chart.axes)
+
+
+def along_valleys(moments: Moments, chart: Chart, frame: Array, count: int) -> Array:
+    """Points with one weak parameter ever further out, and the others fitted to it by GMM.
+
+    Nonlinear equations hold along thin, curved valleys, which a cloud would miss.
+    """
+    errors = jnp.sqrt((frame**2).sum(1))
+    weakest = jnp.argsort(-jnp.abs(chart.axes[:, 0]) / errors)[:_SCANNED]
+    index, cells = np.arange(count), jax.eval_shape(moments, chart.theta)[0].size
+    each = 2 * len(weakest)
+    distances = _FURTHEST ** _spread(-(-count // each), 1)[index // each, 0] * (-1) ** index
+
+    def fitted(item: Array) -> Array:
+        scanned = jnp.arange(len(errors)) == item[0]
+        slope = dot(frame, dot(scanned / errors, frame))
+
+        def step(_: Array, theta: Array) -> Array:
+            local = linearise(lambda x, _: moments(jnp.where(scanned, theta, x)), theta, None)
+            return theta - dot(local.frame, dot(local.projector, local.total))
+
+        theta = chart.theta + item[1] * slope
+        return theta if len(errors) == 1 else jax.lax.fori_loop(0, _GMM_STEPS, step, theta)
+
+    items = jnp.column_stack([weakest[index // 2 % len(weakest)], distances])
+    return map_directions(fitted, items, 8 * cells * len(errors))
 
 
 def rescalings(theta: Array, count: int, decades: float, free_signs: Array) -> Array:
