@@ -3,7 +3,6 @@
 import resource
 import subprocess
 import sys
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -41,9 +40,7 @@ def sample(n):
 
 
 def fit(data):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The largest time")
-        return el.censored.mean(*data, mean_and_survival)
+    return el.censored.mean(*data, mean_and_survival, tail="last")
 
 
 def statistic(data):

@@ -21,7 +21,6 @@ EVENT = np.array([0, 1, 0, 1, 1, 0, 0, 1, 1, 0], dtype=bool)
         (TIME, EVENT * np.arange(10) % 3, "Competing risks"),
         (EVENT, TIME / 3, "order of the arguments"),
         (TIME, pd.Categorical(np.where(EVENT, "died", "alive")), "labels such as"),
-        (TIME, 0 * EVENT, "no event"),
         (np.where(EVENT, TIME, np.inf), EVENT, "`time` must be finite"),
         (pd.to_timedelta(TIME, unit="D"), EVENT, "durations"),
     ],
@@ -36,6 +35,7 @@ def test_bad_lifetimes_are_refused(time, event, words):
     [
         (el.censored.survival, [5, 12.5], "ends with a censoring at 12"),
         (el.censored.survival, [5, 5], "twice"),
+        (el.censored.restricted_mean, [4, 9], "an event before"),
         (el.censored.restricted_mean, np.nan, "`horizon` must be finite"),
         (el.censored.restricted_mean, [], "a time or a list"),
         (el.censored.quantile, [0.5, 0.9], "at most 0.7569"),
@@ -50,8 +50,7 @@ def test_bad_quantities_are_refused(model, argument, words):
 
 def test_g_is_evaluated_only_where_there_is_mass():
     time = np.where(TIME == 1, 0.0, TIME)
-    with pytest.warns(UserWarning, match="restricted_mean"):
-        fit = el.censored.mean(time, EVENT, jnp.log)
+    fit = el.censored.mean(time, EVENT, jnp.log, tail="last")
     assert "Efron" in repr(fit)
     assert_allclose(fit.estimate, np.log([4, 5, 7, 10, 12]) @ [96, 56, 70, 105, 105] / 432)
     with pytest.raises(ValueError, match="`g` is not finite"):
@@ -73,10 +72,12 @@ def test_the_curve_has_greenwoods_errors():
     assert_allclose(steps.get_ydata(), curve(steps.get_xdata()))
 
 
-def test_a_band_with_flat_stretches_and_certain_ends():
+def test_a_band_with_flat_stretches_and_binomial_ends():
     fit = el.censored.survival(TIME, EVENT | (TIME == 12), [2, 4, 5, 6, 10, 12, 20])
     pointwise, band = fit.confint(), fit.confint(simultaneous=True)
-    assert_array_equal([band.low[[0, 5, 6]], band.high[[0, 5, 6]]], [[1, 0, 0]] * 2)
+    assert_array_equal([band.high[0], *band.low[5:]], [1, 0, 0])
+    assert_allclose(band.low[0], np.exp(-band.critical_value[0] / 18))
+    assert_allclose(band.high[5], band.high[6])
     assert (band.low[2], band.high[2]) == (band.low[3], band.high[3])
     assert (band.low[1:5] < pointwise.low[1:5]).all()
     # Every end has one statistic, between a single interval's and Bonferroni's for three.

@@ -11,6 +11,7 @@ from scipy.special import chdtri
 
 import eljax as el
 
+FAR = 1e6
 RNG = np.random.default_rng(0)
 SAMPLES = {
     "continuous": RNG.lognormal(size=24),
@@ -22,22 +23,30 @@ each_sample = pytest.mark.parametrize("x", SAMPLES.values(), ids=SAMPLES)
 
 def brute_statistic(x, levels, values):
     """The least multinomial statistic over every choice of binding sides that meets the null."""
-    counts = np.array([[(x < v).sum(), (x <= v).sum()] for v in values])
+    # Mass may lie outside the sample's range, where a row of no weight to speak of carries it.
+    outside = [v for v in values if not x.min() <= v <= x.max()]
+    rows, weights = np.append(x, outside), np.append(np.ones(len(x)), [1e-12] * len(outside))
+    counts = np.array([[weights @ (rows < v), weights @ (rows <= v)] for v in values])
     best = np.inf
     for sides in itertools.product((None, 0, 1), repeat=len(levels)):
         pins = [(counts[j, s], levels[j]) for j, s in enumerate(sides) if s is not None]
-        knots, shares = np.array([(0, 0), *pins, (len(x), 1)]).T
+        knots, shares = np.array([(0, 0), *pins, (weights.sum(), 1)]).T
         cells = np.diff(knots)
-        if (cells > 0).all():
+        if (cells > 1e-13).all():
             below, through = np.interp(counts.T, knots, shares)
             if (below <= np.add(levels, 1e-12)).all() and (through >= np.add(levels, -1e-12)).all():
                 best = min(best, 2 * cells @ np.log(cells / len(x) / np.diff(shares)))
     return best
 
 
+def unbounded(values):
+    """`FAR` stands for infinity."""
+    return np.where(np.abs(values) > FAR / 10, np.copysign(np.inf, values), values)
+
+
 def points_and_gaps(x):
-    """Each distinct value, with the middle of each gap at the odd places."""
-    grid = np.unique(x)
+    """Each distinct value and ± `FAR`, with the middle of each gap at the odd places."""
+    grid = np.unique([*x, -FAR, FAR])
     return np.interp(np.arange(2 * len(grid) - 1) / 2, np.arange(len(grid)), grid)
 
 
@@ -58,18 +67,21 @@ def test_statistic_at_points_and_in_gaps(x):
 
 
 @each_sample
-def test_interval_region_and_difference(x):
-    fit, (at, table) = el.quantile(x, [0.3, 0.6]), brute_table(x, [0.3, 0.6])
+@pytest.mark.parametrize("levels", [[0.3, 0.6], [0.02, 0.05], [0.5, 0.98]])
+def test_interval_region_and_difference(x, levels):
+    fit, (at, table) = el.quantile(x, levels), brute_table(x, levels)
     for level in (0.5, 0.95, 0.9999):
         first, second = (at[places] for places in np.nonzero(table <= chdtri(1, 1 - level)))
         interval, spread = fit.confint(level=level), fit.confint(lambda q: q[1] - q[0], level)
-        assert_array_equal(interval.low, [first.min(), second.min()])
-        assert_array_equal(interval.high, [first.max(), second.max()])
-        assert_allclose([*spread.low, *spread.high], np.quantile(second - first, [0, 1]))
+        assert_array_equal(interval.low, unbounded([first.min(), second.min()]))
+        assert_array_equal(interval.high, unbounded([first.max(), second.max()]))
+        assert_allclose([*spread.low, *spread.high], unbounded(np.quantile(second - first, [0, 1])))
 
         accepted, widths = table <= chdtri(2, 1 - level), np.diff(at[::2])
         region = fit.region(level=level)
-        assert_allclose(region.area, widths @ accepted[1::2, 1::2] @ widths, atol=1e-12)
+        assert_allclose(region.area, unbounded(widths @ accepted[1::2, 1::2] @ widths), atol=1e-12)
+        if region.area == np.inf:
+            continue
         u, v = region.boundary.T
         assert_allclose((u @ np.roll(v, -1) - v @ np.roll(u, -1)) / 2, region.area, atol=1e-12)
         assert accepted[np.searchsorted(at, u), np.searchsorted(at, v)].all()
@@ -77,8 +89,9 @@ def test_interval_region_and_difference(x):
 
 
 @each_sample
-def test_difference_and_ratio_are_least_over_their_null_sets(x):
-    levels, grid = [0.3, 0.6], np.unique(x)
+@pytest.mark.parametrize("levels", [[0.3, 0.6], [0.02, 0.05], [0.97, 0.99]])
+def test_difference_and_ratio_are_least_over_their_null_sets(x, levels):
+    grid = np.unique([*x, x.min() / 99, x.max() * 99])
     fit = el.quantile(x, levels)
     for share in (0.0, 0.1, 0.2, 0.5, 1.0, 1.5):
         gap = np.round(share * np.ptp(x), 1)
@@ -124,7 +137,7 @@ def test_joined_medians():
     fits = [el.quantile(x, 0.5) for x in (SAMPLES["heaped"], 10 * SAMPLES["tenths"])]
     samples = [SAMPLES["heaped"], 10 * SAMPLES["tenths"], 5 * SAMPLES["continuous"]]
     fit = el.join(dict(zip("abc", [*fits, el.quantile(samples[2], 0.5)], strict=True)))
-    grid = np.unique(np.concatenate(samples))
+    grid = np.unique(np.concatenate([*samples, [-FAR, FAR]]))
     own = np.array([[brute_statistic(x, [0.5], [v]) for v in grid] for x in samples])
     test = fit.test("a = b, b = c")
     assert test.df == 2

@@ -162,7 +162,7 @@ NULLS = {
         lambda key, n: el.quantile(normal(key, (n,)), [0.3, 0.8]), list(ndtri([0.3, 0.8]))
     ),
     "censored.mean": _censored(
-        el.censored.mean,
+        partial(el.censored.mean, tail="last"),
         [lambda t: jnp.array([jnp.exp(-t), t > 0.5])],
         [0.5, np.exp(-0.5)],
     ),

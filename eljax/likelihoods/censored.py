@@ -1,5 +1,6 @@
 """Kaplan–Meier's likelihood under Σ wᵢ g(θ, Tᵢ) = 0 (Kim and Zhou, section 3.2)."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from eljax.likelihoods.censored_sample import CensoredSample
 from eljax.likelihoods.equations import Equations
 from eljax.likelihoods.overidentified import for_start, least_statistic, share_error
 from eljax.likelihoods.smooth import SmoothLikelihood
+from eljax.likelihoods.tails import depends_on_tail, leftover_place
 from eljax.solvers.censored import Curvature, Tilt, attach_derivatives, solve_censored, statistic
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.implicit import frozen
@@ -94,6 +96,7 @@ class CensoredEquations(CensoredLikelihood):
 
     `chances` are the rows' probabilities in the bootstrap's world, if not the counts. `shift`
     is subtracted from the equations, times an extra last parameter, while they are fitted.
+    Mass beyond a censored largest time lies at `leftover`, or without one at that time.
     """
 
     sample: CensoredSample
@@ -104,11 +107,13 @@ class CensoredEquations(CensoredLikelihood):
     least: Array = None
     chances: Array = None
     shift: Array = None
+    leftover: Array = None
 
     def values(self, theta: Array) -> Array:
         if self.shift is not None:
             return replace(self, shift=None).values(theta[:-1]) - (theta[-1] * self.shift)[:, None]
-        return jax.vmap(self.equations, (None, 0), 1)(theta, self.sample.support(self.risks))
+        support = self.sample.support(self.risks, self.leftover)
+        return jax.vmap(self.equations, (None, 0), 1)(theta, support)
 
     @property
     def minimum(self) -> Array:
@@ -130,7 +135,8 @@ class CensoredEquations(CensoredLikelihood):
 
     def resample(self, key: Array) -> "CensoredEquations":
         sample = self.sample.redrawn(key, self.chances)
-        return fit_censored(self.equations, sample, self.solution.estimate, self.settings, 0)
+        start = self.solution.estimate
+        return fit_censored(self.equations, sample, start, self.settings, 0, self.leftover)
 
     def _fitted_scale(self) -> Array:
         if self.least is None:
@@ -138,12 +144,43 @@ class CensoredEquations(CensoredLikelihood):
         return self.solve(self.values(self.solution.estimate))[1].scale
 
 
+@functools.partial(compiled, static_argnames=["tail"])
+def fit_lifetime_equations(
+    equations: Equations,
+    sample: CensoredSample,
+    start: Array,
+    settings: Settings,
+    status: Array,
+    tail: str | None,
+) -> CensoredEquations:
+    """`fit_censored`, unless an equation has no variance or needs the mass beyond the follow-up.
+
+    With `tail="last"` that mass lies at the largest time.
+    """
+    leftover = None if tail == "last" else leftover_place(sample)
+    fit = fit_censored(equations, sample, start, settings, status, leftover)
+    estimate, frame, status = fit.solution
+    theta = frozen(jnp.where(status == Status.CONVERGED, estimate, start))
+    values = fit.values(theta)
+    unseen = (values == values[:, :1]).all(1).any() & (status != Status.CONVERGED)
+    if tail != "last":
+        unseen |= depends_on_tail(functools.partial(equations, theta), equations, sample)
+    status = worst(status, first_status((unseen, Status.NOT_ESTIMABLE)))
+    solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, frame), status)
+    return replace(fit, solution=solution)
+
+
 @compiled
 def fit_censored(
-    equations: Equations, sample: CensoredSample, start: Array, settings: Settings, status: Array
+    equations: Equations,
+    sample: CensoredSample,
+    start: Array,
+    settings: Settings,
+    status: Array,
+    leftover: Array = None,
 ) -> CensoredEquations:
     """Fit equations in the lifetime. `status` is the input's own."""
-    fit = CensoredEquations(sample, sample.risks(), equations, None, settings)  # type: ignore[arg-type]
+    fit = CensoredEquations(sample, sample.risks(), equations, None, settings, leftover=leftover)  # type: ignore[arg-type]
     if len(jax.eval_shape(fit.values, start)) == len(start):
         theta, local, found = search_root(_moments, start, fit, settings)
         theta, least = with_derivatives(_moments, theta, local, found, fit)[0], None

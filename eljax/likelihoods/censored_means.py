@@ -1,5 +1,6 @@
 """Three likelihoods for E g(Y) under censoring, which share Kaplan–Meier's estimate."""
 
+import functools
 from typing import Any, Self
 
 import jax
@@ -13,9 +14,11 @@ from eljax.likelihoods.base import Constrained, Ends, Outline, Solution
 from eljax.likelihoods.catalogue import Mean
 from eljax.likelihoods.censored import CensoredLikelihood
 from eljax.likelihoods.censored_sample import CensoredSample
+from eljax.likelihoods.few_events import FewEvents
 from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.likelihoods.sample import Sample
 from eljax.likelihoods.smooth import SmoothLikelihood
+from eljax.likelihoods.tails import depends_on_tail, leftover_place
 from eljax.solvers.dual import Multiplier
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.linalg import dot, whiten
@@ -31,16 +34,6 @@ class Truncated:
 
     def __call__(self, time: Array) -> Array:
         return jnp.minimum(time, self.limits)
-
-
-@record
-class Surviving:
-    """Whether t exceeds each time."""
-
-    limits: Array
-
-    def __call__(self, time: Array) -> Array:
-        return jnp.where(time > self.limits, 1.0, 0.0)
 
 
 class _Means(SmoothLikelihood):
@@ -82,7 +75,7 @@ class _Means(SmoothLikelihood):
 
 
 @record
-class CensoredMeans(_Means, CensoredLikelihood):
+class CensoredMeans(FewEvents, _Means, CensoredLikelihood):
     """`heights` holds `function` of each row's time.
 
     Mass beyond a censored largest time lies at `leftover`, or without one at that time.
@@ -129,7 +122,7 @@ class CensoredMeans(_Means, CensoredLikelihood):
 
 
 @record
-class Comparator(_Means):
+class Comparator(FewEvents, _Means):
     """Owen's likelihood for a mean of rows or weights that were themselves estimated.
 
     `shared` is the censored fit, which has the same estimate and its true covariance.
@@ -180,18 +173,33 @@ class Comparator(_Means):
         return self.sample.statistic(theta, inner)
 
 
-@compiled
+@functools.partial(compiled, static_argnames=["tail", "binomial"])
 def fit_censored_means(
-    function: Any, sample: CensoredSample, settings: Settings, status: Array
+    function: Any,
+    sample: CensoredSample,
+    settings: Settings,
+    status: Array,
+    tail: str | None = None,
+    binomial: bool = False,
 ) -> CensoredMeans:
-    """The likelihood for the mean of `function(t)`. `status` is the input's own."""
-    if not isinstance(function, Truncated | Surviving):
-        return _fit(function, sample, None, settings, status)
-    unseen = sample.ends_censored & (function.limits.max() > sample.follow_up)
-    status = worst(status, first_status((unseen, Status.NOT_ESTIMABLE)))
-    # A resample may stop short of the follow-up. Its curve is then continued level up to there.
-    leftover = jnp.where(sample.ends_censored, jnp.inf, sample.follow_up)
-    return _fit(function, sample, leftover, settings, status)
+    """The likelihood for the mean of `function(t)`. `status` is the input's own.
+
+    With `tail="last"`, mass beyond a censored largest time lies at that time. With `binomial`,
+    a mean may lack variance, since `Survival` has a statistic for it.
+    """
+    if tail == "last":
+        leftover, unseen = None, False
+    elif hasattr(function, "limits"):  # it is constant beyond them
+        leftover = jnp.where(sample.ends_censored, jnp.inf, sample.follow_up)
+        unseen = sample.ends_censored & (function.limits.max() > sample.follow_up)
+    else:
+        leftover, unseen = leftover_place(sample), depends_on_tail(function, function, sample)
+    fit = _fit(function, sample, leftover, settings, status)
+    estimate, frame, status = fit.solution
+    certain = (frame == 0).all(1).any() & (not binomial)
+    status = worst(status, first_status((unseen | certain, Status.NOT_ESTIMABLE)))
+    solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, frame), status)
+    return replace(fit, solution=solution)
 
 
 def _fit(

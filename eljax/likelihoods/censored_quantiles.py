@@ -9,7 +9,8 @@ from eljax.base.pytree import Array, record, replace
 from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import Solution
 from eljax.likelihoods.censored_sample import CensoredSample, LifeTable
-from eljax.likelihoods.step import Pinned, StepLikelihood
+from eljax.likelihoods.step import Pinned
+from eljax.likelihoods.step_grids import OneGrid
 from eljax.likelihoods.tallies import kernel_densities
 from eljax.solvers.hazards import shift_hazards, survival_curve
 from eljax.solvers.product_limit import square_root
@@ -17,8 +18,8 @@ from eljax.solvers.settings import Settings
 
 
 @record
-class CensoredQuantiles(StepLikelihood):
-    """A state is a survival curve: 1, and then its value after each distinct event time.
+class CensoredQuantiles(OneGrid):
+    """A state is a survival curve: 1, and then its value after each point of the grid.
 
     `chances` are the rows' probabilities in the bootstrap's world.
     """
@@ -32,17 +33,13 @@ class CensoredQuantiles(StepLikelihood):
     chances: Array = None
 
     @property
-    def grid(self) -> Array:
-        return jnp.broadcast_to(self.table.time, (len(self.q), len(self.table.time)))
+    def values(self) -> Array:  # type: ignore[override]
+        return self.table.time[1:]
 
     @property
-    def levels(self) -> Array:
-        return jnp.asarray(self.q)
-
-    @property
-    def horizons(self) -> Array:
-        end = jnp.where(self.sample.ends_censored, self.sample.follow_up, jnp.inf)
-        return jnp.full(len(self.q), end)
+    def support(self) -> tuple[Array, Array]:
+        first = jnp.where(self.table.events > 0, self.table.time, jnp.inf).min()
+        return jnp.full(len(self.q), first), jnp.full(len(self.q), self.sample.follow_up)
 
     @property
     def nobs(self) -> Array:
@@ -74,7 +71,7 @@ class CensoredQuantiles(StepLikelihood):
     def world(self, rows: int | None) -> Self:
         """Lifetimes from the fit constrained at its estimate, and censoring as it was seen."""
         sample, survival = self.sample, self.state_at_estimate()
-        _, reached = sample.tabulate(sample.event)
+        _, reached = _tabulate(sample)
 
         def likelihoods(curve: Array) -> Array:
             return jnp.where(sample.event, curve[reached - 1] - curve[reached], curve[reached])
@@ -99,13 +96,29 @@ def fit_censored_quantiles(
     return replace(fitted, solution=solution)
 
 
+def _tabulate(sample: CensoredSample) -> tuple[LifeTable, Array]:
+    """The times at which a hazard may lie, and for each row how many of them it reaches.
+
+    Those are the event times. Before the first, a hazard costs less the fewer are followed to
+    it, so the table also has `-inf`, and the instant after each censoring.
+    """
+    first = jnp.where(sample.event & (sample.counts > 0), sample.time, jnp.inf).min()
+    (time, at_risk, events, censored), reached = sample.tabulate(
+        sample.event | (sample.time < first)
+    )
+    instant = jnp.maximum(jnp.abs(time) * 2.0**-52, 1e-300)
+    columns = jnp.where(censored > 0, time + instant, time), at_risk - censored, events, censored
+    before = -jnp.inf, sample.counts.sum(), 0.0, 0.0
+    return LifeTable(*map(jnp.append, before, columns)), reached + 1
+
+
 def _fit(sample: CensoredSample, q: Array, settings: Settings) -> CensoredQuantiles:
-    table, _ = sample.tabulate(sample.event)
+    table, _ = _tabulate(sample)
     survival = survival_curve(table.hazards)
     unsolved = CensoredQuantiles(sample, table, survival, q, None, settings)  # type: ignore[arg-type]
     estimate = unsolved.fitted_quantiles()
     status = first_status((~jnp.isfinite(estimate).all(), Status.NOT_ESTIMABLE))
-    frame = _wald_frame(table, survival, estimate)
+    frame = _wald_frame(LifeTable(*(column[1:] for column in table)), survival[1:], estimate)
     return replace(unsolved, solution=Solution(estimate, frame, status))
 
 

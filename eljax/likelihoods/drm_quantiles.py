@@ -10,7 +10,8 @@ from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import Likelihood, Solution
 from eljax.likelihoods.drm import Tilts, maximise_dual, pool_of
 from eljax.likelihoods.quantities import Quantity
-from eljax.likelihoods.step import OneGrid, Pinned
+from eljax.likelihoods.step import Pinned
+from eljax.likelihoods.step_grids import ObservedRange
 from eljax.likelihoods.tallies import (
     covariance_root,
     draw_within,
@@ -27,15 +28,19 @@ from eljax.solvers.tilting import Constraints, Pool, evaluate, expand, masses_at
 
 
 class Masses(NamedTuple):
-    """A saddle point, the K × m masses that it gives, and the cuts that it pins, or −1."""
+    """A saddle point, the K × m masses that it gives, and their statistic.
+
+    `cuts` counts the values that lie below each pinned cut, and is −1 for the others.
+    """
 
     point: Array
     masses: Array
     cuts: Array
+    statistic: Array
 
 
 @record
-class TiltedQuantiles(OneGrid):
+class TiltedQuantiles(ObservedRange):
     """The pooled sample's distinct `values`, with each sample's `counts` on them.
 
     `height` is D at the fit. `baseline` has the baseline's masses on the rows of the input, and
@@ -65,6 +70,10 @@ class TiltedQuantiles(OneGrid):
         return self.counts.sum()
 
     @property
+    def sample_sizes(self) -> Array:
+        return self.counts.sum(1)[self.owners]
+
+    @property
     def methods(self) -> tuple[str, ...]:
         return ("nonparametric",)
 
@@ -80,12 +89,15 @@ class TiltedQuantiles(OneGrid):
 
     def lagrangian(self, state: Masses) -> Array:
         constraints = Constraints(self.owners, state.cuts, self.q, state.cuts >= 0)
-        return 2 * (self.height - evaluate(self.pool, state.point, constraints)[1])
+        own = 2 * (self.height - evaluate(self.pool, state.point, constraints)[1])
+        # Beyond the observations the binomial statistic may be the larger, and it reads no value.
+        return jnp.where(state.statistic > own + 1e-6 * (1 + own), 0.0, own)
 
     def deciding(self) -> Self:
         return replace(self, decides=True)
 
     def pin(self, cuts: Array, pinned: Array, start: Masses, ceiling: Array) -> Pinned:
+        cuts = jnp.maximum(cuts - 1, 0)
         constraints, count = Constraints(self.owners, cuts, self.q, pinned), len(cuts)
         impossible = jnp.any(pinned & (cuts >= (self.values < jnp.inf).sum()))
         needed = pinned.any() & ~impossible & (self.solution.status == Status.CONVERGED)
@@ -102,12 +114,14 @@ class TiltedQuantiles(OneGrid):
         )
         statistic = jnp.where(found.value < floor, 1, 2) * (self.height - found.value)
         point = jnp.where(needed, found.point, self.fitted.point)
-        state = Masses(point, masses_at(self.pool, point, constraints), jnp.where(pinned, cuts, -1))
         status = first_status((impossible, Status.OUTSIDE_HULL), otherwise=found.status)
         statistic = jnp.where(status == Status.CONVERGED, jnp.where(needed, statistic, 0), jnp.inf)
+        masses = masses_at(self.pool, point, constraints)
+        state = Masses(point, masses, jnp.where(pinned, cuts, -1), statistic)
         return Pinned(statistic, -state.point[-count:], state, status)
 
     def cdf(self, state: Masses, cuts: Array) -> Array:
+        cuts = jnp.maximum(cuts - 1, 0)
         below = jnp.arange(len(self.values)) < cuts[:, None]
         summed = jnp.where(below, state.masses[self.owners], 0.0).sum(1)
         # The solver's own error must not decide on which side of τ a pinned cut falls.
@@ -157,9 +171,8 @@ def _estimated(likelihood: Any, tilts: Array, status: Array) -> Any:
     pool, owners, q = likelihood.pool, likelihood.owners, likelihood.q
     values = jnp.where(pool.weights > 0, likelihood.values, jnp.inf)
     masses = masses_at(pool, tilts)
-    fitted = Masses(
-        jnp.append(tilts, jnp.zeros(len(masses) + len(q))), masses, jnp.full(len(q), -1)
-    )
+    point = jnp.append(tilts, jnp.zeros(len(masses) + len(q)))
+    fitted = Masses(point, masses, jnp.full(len(q), -1), jnp.zeros(()))
     estimate = quantiles_of(values, masses[owners], q[:, None])[:, 0]
 
     # n (F̂ − τ) is the gradient in λ, and the Schur complement of D's Hessian is its covariance.

@@ -1,128 +1,122 @@
-"""Likelihoods of independent samples, side by side. Their statistics add."""
+"""The join of likelihoods of any kinds. It hands each question to the parts that it involves."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from eljax.base.compiled import signature, stack
-from eljax.base.pytree import Array, is_traced, namespace, record
-from eljax.base.status import worst
-from eljax.likelihoods.base import Likelihood, Solution
-from eljax.likelihoods.quantities import Linear, Quantity
-from eljax.likelihoods.smooth import SmoothLikelihood
-from eljax.solvers.expansion import Expansion
-from eljax.solvers.linalg import cross, dot, whiten
-from eljax.solvers.settings import Settings
+from eljax.base.compiled import signature
+from eljax.base.pytree import Array, record, replace, static
+from eljax.base.status import Status, worst
+from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline, Solution
+from eljax.likelihoods.few_events import FewEvents
+from eljax.likelihoods.joined_smooth import CensoredParts, SmoothParts
+from eljax.likelihoods.joined_steps import StepParts
+from eljax.likelihoods.quantities import Linear, Nonlinear, Quantity
+from eljax.likelihoods.side_by_side import SideBySide, grouped, joint_solution, pick
+from eljax.likelihoods.step import StepLikelihood
+from eljax.likelihoods.wald import Wald
+
+
+class _Question(NamedTuple):
+    """For the asked parts of one kind: their search, its quantity, and where they lie.
+
+    `rows` marks their share of the involved parameters.
+    """
+
+    likelihood: Likelihood
+    quantity: Quantity
+    positions: np.ndarray
+    rows: np.ndarray
 
 
 @record
-class Joined(SmoothLikelihood):
-    """Each of `groups` is a stack of neighbouring parts of one shape, which compile once."""
+class _Embedded:
+    """A function of all the parameters, as a function of some."""
+
+    function: Any
+    theta: Array
+    positions: Array
+
+    def __call__(self, own: Array) -> Array:
+        return self.function(jnp.asarray(self.theta).at[self.positions].set(own))
+
+
+@record
+class Joined(SideBySide):
+    """The parts of a join of joins lie side by side too, and `nesting` remembers how they came.
+
+    Where the parts differ in how they are searched or calibrated, `asked` has the part of each
+    parameter that the question involves. The other parts then have no say in the answer.
+    """
 
     groups: tuple[Any, ...]
     solution: Solution
-    settings: Settings
+    nesting: Any = static()
+    asked: tuple[int, ...] = static(default=())
 
     @classmethod
-    def of(cls, parts: Sequence[Any]) -> Self:
-        """Join smooth likelihoods, with their parameters in the order given."""
-        runs: list[list[Any]] = []
-        for part in parts:
-            if not runs or signature(runs[-1][0]) != signature(part):
-                runs.append([])
-            runs[-1].append(part)
-        settings = Settings(
-            min(part.settings.max_steps for part in parts), min(part.settings.tol for part in parts)
-        )
-        return cls._of_groups([stack(run) for run in runs], settings)
-
-    @classmethod
-    def _of_groups(cls, groups: Sequence[Any], settings: Settings) -> Self:
-        solutions = [group.solution for group in groups]
-        xp = namespace(solutions)
-        solution = Solution(
-            xp.concatenate([solution.estimate.ravel() for solution in solutions]),
-            _block_diagonal([solution.frame for solution in solutions]),
-            worst(*(solution.status.max() for solution in solutions)),
-        )
-        return cls(tuple(groups), solution, settings)
+    def of(cls, parts: Sequence[Likelihood]) -> Self:
+        """Join likelihoods, with their parameters in the order given."""
+        nested = tuple(p.nesting.unflatten(p.parts) if isinstance(p, Joined) else p for p in parts)
+        leaves, nesting = jax.tree.flatten(nested, lambda node: isinstance(node, Likelihood))
+        groups = grouped(leaves)
+        return cls(groups, joint_solution(groups), nesting)
 
     @property
     def methods(self) -> tuple[str, ...]:
-        shared = set.intersection(*(set(part.methods) for part in self.groups))
+        shared = set.intersection(*(set(group.methods) for group in self.groups))
         # Which parameters a plug-in frees is data, so it cannot be shared out among the parts.
         # Parts of one equation each, like groups' means, have nothing to plug in.
-        single = all(
-            isinstance(g, Joined) or g.solution.estimate.shape[-1] == 1 for g in self.groups
-        )
-        plain = single and not self.overidentification_df
+        plain = (self.sizes == 1).all() and not self.overidentification_df
         return tuple(sorted(shared if plain else shared - {"plugin"}))
 
-    @property
-    def convex(self) -> bool:
-        return all(group.convex for group in self.groups)
-
-    @property
-    def nobs(self) -> Array:
-        return self._add_up(lambda part: part.nobs)
-
-    @property
-    def independent_units(self) -> Array:
-        return self._add_up(lambda part: part.independent_units)
-
-    @property
-    def overidentification_df(self) -> int:
-        pairs = zip(self.groups, self._counts, strict=True)
-        return sum(count * group.overidentification_df for group, count in pairs)
-
-    @property
-    def minimum(self) -> Array:
-        return self._add_up(lambda part: part.minimum)
+    def posed(self, quantity: Quantity) -> Likelihood:
+        if len({_treatment(group) for group in self.groups}) == 1:
+            return self
+        asked = tuple(self._owners[np.asarray(quantity.involved)].tolist())
+        return self if asked == self.asked else replace(self, asked=asked)
 
     @property
     def spread(self) -> Array | None:
-        if not is_traced(self) and all(_pick(group, 0).spread is None for group in self.groups):
-            return None
-        spreads = self._each(lambda part: part.spread)
-        if all(spread is None for spread in spreads):
-            return None
-        pairs = zip(self.groups, spreads, strict=True)
-        return _block_diagonal([g.solution.frame if s is None else s for g, s in pairs])
+        return None if all(part.spread is None for part in self._speakers) else super().spread
+
+    @property
+    def causes(self) -> Mapping[Status, str]:
+        return {status: cause for part in self._speakers for status, cause in part.causes.items()}
+
+    @property
+    def independent_units(self) -> Array:
+        units = self.per_part(lambda part: part.independent_units)
+        return (units[np.unique(self.asked)] if self.asked else units).sum()
+
+    def units_for(self, quantity: Quantity) -> Array:
+        """The independent units of the parts that a quantity involves."""
+        owners = jnp.asarray(self._owners)[quantity.involved]
+        involved = (jnp.arange(len(self.sizes))[:, None] == owners).any(1)
+        return (involved * self.per_part(lambda part: part.independent_units)).sum()
 
     def probabilities(self) -> tuple[Any, ...]:
-        stacks = zip(self._each(lambda part: part.probabilities()), self._counts, strict=True)
-        return tuple(_pick(masses, i) for masses, count in stacks for i in range(count))
+        return self.nesting.unflatten(self.unstack(self.each(lambda part: part.probabilities())))
 
-    def origin(self) -> tuple[Any, Any]:
-        inners, drifts = zip(*self._each(lambda part: part.origin()), strict=True)
-        bases = self._split(jnp.eye(len(self.solution.estimate)))
-        return list(inners), list(zip(drifts, bases, strict=True))
+    def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        theta, statistic, status = jnp.asarray(self.solution.estimate), 0.0, 0
+        for likelihood, own, positions, rows in self._questions(quantity, quantity.selects):
+            found = likelihood.constrain(own, value[rows] if quantity.selects else value)
+            theta = theta.at[positions].set(found.theta)
+            statistic, status = statistic + found.statistic, worst(status, found.status)
+        return Constrained(statistic, theta, status)
 
-    def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
-        def expand_part(part: Any, theta: Array, rows: Array, inner: Any, drift: Any) -> Any:
-            # A part moves in only as many directions as it has parameters.
-            basis = dot(whiten(rows)[0], rows)
-            own = part.expand(theta, cross(rows, basis), inner, drift[0], dot(drift[1], move))
-            hessians = (dot(basis.T, dot(h, basis)) for h in (own.hessian, own.convex_hessian))
-            terms = own.value, dot(own.gradient, basis), *hessians, own.error
-            return terms, own.inner, (own.drift, basis)
+    def interval(self, quantity: Quantity, critical: Array) -> Ends:
+        (question,) = self._questions(quantity)
+        return question.likelihood.interval(question.quantity, critical)
 
-        found = self._each(expand_part, self._split(theta), self._split(frame), inner, drift)
-        terms, inners, drifts = zip(*found, strict=True)
-        return Expansion._make([*_total(terms), list(inners), list(drifts)])
-
-    def statistic(self, theta: Array, inner: Any) -> Array:
-        return _total(self._each(lambda part, *at: part.statistic(*at), self._split(theta), inner))
-
-    def at(self, theta: Array) -> tuple[Array, Array] | None:
-        found = self._each(lambda part, theta: part.at(theta), self._split(theta))
-        if any(pair is None for pair in found):
-            return None
-        return _total([pair[0] for pair in found]), worst(*(pair[1].max() for pair in found))
+    def region(self, quantity: Quantity, critical: Array) -> Outline:
+        (question,) = self._questions(quantity)
+        return question.likelihood.region(question.quantity, critical)
 
     def variant(self, method: Any, quantity: Quantity) -> Likelihood:
         if method == "plugin":
@@ -134,65 +128,85 @@ class Joined(SmoothLikelihood):
             size = len(part.solution.estimate)
             return part.variant(method, Linear(np.eye(size), np.arange(size), selects=True))
 
-        return self._with(self._each(of_part))
+        joined = self._with(self.each(of_part))
+        return Wald(joined.solution) if isinstance(joined.groups[0], Wald) else joined
 
     def world(self, rows: Any) -> Self:
-        ends = np.cumsum(self._counts)
-        groups = []
-        for group, start, end in zip(self.groups, ends - self._counts, ends, strict=True):
-            own: Any = [None] if rows is None else rows[start:end]
+        counts = [None] * len(self.sizes) if rows is None else self.nesting.flatten_up_to(rows)
+        ends, groups = np.cumsum(self.counts), []
+        for group, start, end in zip(self.groups, ends - self.counts, ends, strict=True):
+            own: Any = counts[start:end]
             most = max(own) if all(isinstance(count, int) for count in own) else None
             groups.append(jax.vmap(functools.partial(_world, most))(group))
         return self._with(groups)
 
     def resample(self, key: Array) -> Self:
-        keys = jax.random.split(key, sum(self._counts))
-        shares = jnp.split(keys, np.cumsum(self._counts)[:-1])
-        return self._with(self._each(lambda part, key: part.resample(key), shares))
+        keys = jax.random.split(key, sum(self.counts))
+        shares = jnp.split(keys, np.cumsum(self.counts)[:-1])
+        return self._with(self.each(lambda part, key: part.resample(key), shares))
 
     @property
-    def _counts(self) -> list[int]:
-        return [group.solution.estimate.shape[-2] for group in self.groups]
+    def _owners(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @property
+    def _speakers(self) -> list[Any]:
+        """A member of each group that has a say."""
+        groups = np.repeat(np.arange(len(self.groups)), self.counts)
+        chosen = groups[list(self.asked)] if self.asked else groups
+        return [pick(self.groups[index], 0) for index in np.unique(chosen)]
 
     def _with(self, groups: Sequence[Any]) -> Self:
-        return self._of_groups(groups, self.settings)
+        return replace(self, groups=tuple(groups), solution=joint_solution(groups))
 
-    def _each(self, function: Callable[..., Any], *stacks: Sequence[Any]) -> list[Any]:
-        return [jax.vmap(function)(*group) for group in zip(self.groups, *stacks, strict=True)]
+    def _questions(self, quantity: Quantity, separable: bool = False) -> list[_Question]:
+        """One for the quantiles that are asked about, and one for the smooth parameters."""
+        if not self.asked:
+            everything = np.ones(len(quantity.involved), dtype=bool)
+            positions = np.arange(self.sizes.sum())
+            return [_Question(self._search(), quantity, positions, everything)]
+        parts, questions = self.parts, []
+        is_step = np.array([isinstance(parts[index], StepLikelihood) for index in self.asked])
+        for rows in filter(np.any, (is_step, ~is_step)):
+            chosen = np.unique(np.array(self.asked)[rows])
+            positions = np.flatnonzero(np.isin(self._owners, chosen))
+            likelihood = Joined.of([parts[index] for index in chosen])._search()
+            own = self._restricted(quantity, positions, rows)
+            questions.append(_Question(likelihood, own, positions, rows))
+        if len(questions) > 1 and not separable:
+            raise ValueError(
+                "This question combines quantiles with smooth parameters, and no exact search "
+                "spans both. Give each a value of its own, ask about one kind at a time, or use "
+                'method="wald".'
+            )
+        return questions
 
-    def _add_up(self, function: Callable[[Any], Array]) -> Array:
-        if is_traced(self):
-            return _total(self._each(function))
-        # An eager `vmap` would compile each of its operations.
-        stacks = zip(self.groups, self._counts, strict=True)
-        return sum(function(_pick(group, i)) for group, count in stacks for i in range(count))
+    def _search(self) -> Likelihood:
+        """Parts of one kind, as a likelihood that can be searched."""
+        if len(self.sizes) == 1:
+            return self.parts[0]  # type: ignore[no-any-return]
+        if isinstance(self.groups[0], StepLikelihood):
+            return StepParts(tuple(self.parts), self.solution)
+        censored = any(isinstance(group, FewEvents) for group in self.groups)
+        return (CensoredParts if censored else SmoothParts)(self.groups, self.solution)
 
-    def _split(self, rows: Array) -> list[Array]:
-        """An array with a row for each parameter, as a stack for each group."""
-        shapes = [group.solution.estimate.shape for group in self.groups]
-        pieces = jnp.split(rows, np.cumsum([np.prod(shape) for shape in shapes])[:-1])
-        return [x.reshape(shape + x.shape[1:]) for x, shape in zip(pieces, shapes, strict=True)]
+    def _restricted(self, quantity: Quantity, positions: np.ndarray, rows: np.ndarray) -> Quantity:
+        """The quantity as a function of the parameters at `positions`."""
+        involved = (positions < quantity.involved[rows][:, None]).sum(1)
+        if quantity.selects:
+            return Linear(jnp.eye(len(positions))[involved], involved, True)
+        if isinstance(quantity, Linear):
+            return Linear(quantity.matrix[:, positions], involved, False)
+        function = _Embedded(quantity.function, self.solution.estimate, positions)
+        return Nonlinear(function, involved, quantity.size)
+
+
+def _treatment(group: Any) -> Any:
+    """What parts must share for one search and one calibration to serve them all."""
+    if isinstance(group, StepLikelihood):
+        return None
+    return signature(group.settings), pick(group, 0).spread is None
 
 
 def _world(rows: int | None, part: Likelihood) -> Likelihood:
     return part.world(rows)
-
-
-def _pick(stacked: Any, index: int) -> Any:
-    return jax.tree.map(lambda leaf: leaf[index], stacked)
-
-
-def _total(stacks: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: sum(leaf.sum(0) for leaf in leaves), *stacks)
-
-
-def _block_diagonal(stacks: Sequence[Array]) -> Array:
-    xp = namespace(stacks)
-    blocks = []
-    for matrices in stacks:
-        count, rows, columns = matrices.shape
-        spread = xp.where(np.eye(count, dtype=bool)[:, None, :, None], matrices[:, :, None], 0.0)
-        blocks.append(spread.reshape(count * rows, count * columns))
-    return xp.block(
-        [[a if a is b else np.zeros((len(a), b.shape[1])) for b in blocks] for a in blocks]
-    )

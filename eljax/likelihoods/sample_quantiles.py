@@ -7,9 +7,10 @@ import jax.numpy as jnp
 
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, static
-from eljax.base.status import Status, first_status
+from eljax.base.status import Status
 from eljax.likelihoods.base import Solution
-from eljax.likelihoods.step import OneGrid, Pinned
+from eljax.likelihoods.step import Pinned
+from eljax.likelihoods.step_grids import OneGrid
 from eljax.likelihoods.tallies import draw_within, occupied, separate_quantiles
 from eljax.solvers.recurrences import accumulate
 
@@ -23,7 +24,7 @@ class Knots(NamedTuple):
 
 @record
 class SampleQuantiles(OneGrid):
-    """`below[c]` observations lie on the first c `values`.
+    """`below[c]` observations lie on the first c points of the grid.
 
     `weights` are the rows' own, `chances` the values' in the bootstrap's world, and `capacity`
     bounds the size of the sample.
@@ -55,22 +56,21 @@ class SampleQuantiles(OneGrid):
         counts = jnp.append(knots.counts - before.counts, self.nobs - knots.counts.max())
         shares = jnp.append(self.q - before.shares, 1 - knots.shares.max())
         ratios = counts / (shares * self.nobs)
-        statistic = 2 * jnp.where(jnp.append(pinned, True), counts * jnp.log(ratios), 0.0).sum()
+        # A cell below or above all the observations is empty, and adds nothing.
+        filled = jnp.append(pinned, True) & (counts > 0)
+        statistic = 2 * jnp.where(filled, counts * jnp.log(ratios), 0.0).sum()
         above = (after.counts - knots.counts) / ((after.shares - self.q) * self.nobs)
-        status = first_status((counts[-1] == 0, Status.OUTSIDE_HULL))
-        return Pinned(
-            jnp.where(status == 0, statistic, jnp.inf), above - ratios[:-1], knots, status
-        )
+        return Pinned(statistic, above - ratios[:-1], knots, jnp.int32(Status.CONVERGED))
 
     def cdf(self, state: Knots, cuts: Array) -> Array:
         counts = self.below[cuts]
         before = _last(state, state.counts <= counts[:, None])
         after = _first(state, state.counts > counts[:, None], self.nobs)
-        progress = (counts - before.counts) / (after.counts - before.counts)
+        progress = (counts - before.counts) / jnp.maximum(after.counts - before.counts, 1.0)
         return before.shares + progress * (after.shares - before.shares)
 
     def world(self, rows: int | None) -> Self:
-        cumulative = self.cdf(self.state_at_estimate(), jnp.arange(len(self.below)))
+        cumulative = self.cdf(self.state_at_estimate(), jnp.arange(1, len(self.below)))
         return replace(self, chances=jnp.maximum(jnp.diff(cumulative), 0.0))
 
     def resample(self, key: Array) -> Self:
@@ -88,7 +88,7 @@ def fit_sample_quantiles(
     values = jnp.where(counts > 0, values, jnp.inf)
     estimate, frame = separate_quantiles(values, counts[None], jnp.zeros(len(q), dtype=int), q)
     solution = Solution(estimate, frame, jnp.asarray(status, dtype=jnp.int32))
-    below = jnp.append(0.0, accumulate(counts))
+    below = jnp.append(jnp.zeros(2), accumulate(counts))
     return SampleQuantiles(values, below, q, weights, solution, capacity)
 
 

@@ -14,10 +14,10 @@ from eljax.base.status import Status
 from eljax.likelihoods import step_composite, step_walk
 from eljax.likelihoods.base import TIE, Constrained, Ends, Likelihood, Outline
 from eljax.likelihoods.quantities import Linear, Quantity
-from eljax.likelihoods.step_box import Pinned, count_below, quantile_range, repin
+from eljax.likelihoods.step_box import Box, Pinned, count_below, quantile_range, repin
 from eljax.solvers.implicit import already_computed, frozen
 
-__all__ = ["OneGrid", "Pinned", "StepLikelihood"]
+__all__ = ["Pinned", "StepLikelihood"]
 
 
 _ANSWERABLE = (
@@ -30,16 +30,17 @@ _ANSWERABLE = (
 class StepLikelihood(Likelihood):
     """Supplies the three searches to a subclass with p quantiles as its parameters.
 
-    The subclass has `solution`, `grid`, `levels`, `fitted_state`, `pin` and `cdf`. A *cut* c of
-    parameter j stands for the first c points of `grid[j]`. A *state* is any pytree of fixed
-    shapes that describes one solution, and serves as the start for the next.
+    The subclass has `solution`, `grid`, `levels`, `support`, `fitted_state`, `pin` and `cdf`. A
+    *cut* c of parameter j stands for the first c points of `grid[j]`. A *state* is any pytree of
+    fixed shapes that describes one solution, and serves as the start for the next.
     """
 
     @property
     def grid(self) -> Array:
-        """p × m. Row j has the distinct points that carry mass, increasing, and then `inf`.
+        """p × m. Row j has `-inf`, the points that may carry mass in order, and then `inf`.
 
-        Mass that lies beyond the last point, as under censoring, makes an end `inf`.
+        The two infinities stand for everywhere below and above the points. Nothing was seen
+        there, which bounds the mass but does not make it zero, so an end may be infinite.
         """
         raise NotImplementedError
 
@@ -54,9 +55,9 @@ class StepLikelihood(Likelihood):
         return jnp.zeros(len(self.levels), dtype=int)
 
     @property
-    def horizons(self) -> Array:
-        """For each parameter, the value past which any mass beyond its grid may lie anywhere."""
-        return jnp.full(len(self.levels), jnp.inf)
+    def support(self) -> tuple[Array, Array]:
+        """For each parameter, the values below and above which mass may lie anywhere."""
+        raise NotImplementedError
 
     def fitted_state(self) -> Any:
         """The state with nothing constrained."""
@@ -66,11 +67,19 @@ class StepLikelihood(Likelihood):
         """The solution with F(cuts[j]) = τⱼ wherever `pinned`, and the other quantiles dropped.
 
         Within a population, pinned cuts are at least 1 and increase strictly with τ. One may
-        take in the whole grid: with no mass beyond, that is `inf` and OUTSIDE_HULL. Often none
-        is pinned. `start` is `fitted_state()` or an earlier solution's state. A solver may stop
-        at a lower bound on the statistic, as a success, once that exceeds `ceiling`.
+        take in the whole grid. Often none is pinned. `start` is `fitted_state()` or an earlier
+        solution's state. A solver may stop at a lower bound on the statistic, as a success,
+        once that exceeds `ceiling`.
         """
         raise NotImplementedError
+
+    def solvable(self, lower: Array, upper: Array) -> Box:
+        """The nearest box that needs no mass where `pin` can put none."""
+        return lower, upper
+
+    def beyond(self, state: Any, lower: Array, upper: Array) -> tuple[Array, Any]:
+        """What a box adds to the statistic of its `solvable` one, and the state with that."""
+        return jnp.zeros(()), state
 
     def cdf(self, state: Any, cuts: Array) -> Array:
         """For each parameter, its population's mass on the first `cuts[j]` points, 0 to m."""
@@ -99,8 +108,9 @@ class StepLikelihood(Likelihood):
         """
         grid, estimate = self.grid, self.solution.estimate
         cuts = count_below(grid, estimate, inclusive=True)
-        exhausts = self.cdf(self.fitted_state(), cuts) > 1 - 1e-12
-        return repin(self, jnp.where(exhausts, cuts - 1, cuts))
+        fitted = self.fitted_state()
+        cuts = jnp.where(self.cdf(fitted, cuts) > 1 - 1e-12, cuts - 1, cuts)
+        return repin(self, jnp.where(self.cdf(fitted, cuts) > 0, cuts, 0))
 
     @property
     def causes(self) -> Mapping[Status, str]:
@@ -142,21 +152,6 @@ class StepLikelihood(Likelihood):
                 'For functions of them, use method="wald".'
             )
         return step_walk.outline(self, quantity.involved, critical * TIE)
-
-
-class OneGrid(StepLikelihood):
-    """The `q`-quantiles of distributions that all lie on the same `values`."""
-
-    values: Array
-    q: Array
-
-    @property
-    def grid(self) -> Array:
-        return jnp.broadcast_to(self.values, (len(self.q), len(self.values)))
-
-    @property
-    def levels(self) -> Array:
-        return self.q
 
 
 def _lagrangian(inputs: tuple[StepLikelihood, Any]) -> Array:

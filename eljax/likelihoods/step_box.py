@@ -80,10 +80,13 @@ def box_on(likelihood: "StepLikelihood", involved: Array, lower: Array, upper: A
 def box_between(likelihood: "StepLikelihood", involved: Array, low: Array, high: Array) -> Box:
     """The cuts of the box that holds the quantiles `involved` between these values."""
     rows = likelihood.grid[involved]
-    upper = count_below(rows, high, inclusive=True) + (high > likelihood.horizons[involved])
-    # Past the horizon, cuts cannot tell that values are out of order.
+    first, last = (end[involved] for end in likelihood.support)
+    # Outside the support several quantiles may share a gap, so the outer bound is dropped.
+    lower = jnp.where(low < first, 0, count_below(rows, low))
+    upper = count_below(rows, high, inclusive=True) + (high > last)
+    # There, cuts cannot tell that values are out of order.
     crossed = jnp.any(_precedes(likelihood)[involved][:, involved] & (low[:, None] > high))
-    return box_on(likelihood, involved, count_below(rows, low), jnp.where(crossed, 0, upper))
+    return box_on(likelihood, involved, lower, jnp.where(crossed, 0, upper))
 
 
 def solve_box(
@@ -94,9 +97,11 @@ def solve_box(
     precedes = _precedes(likelihood)
     empty = jnp.any((upper < jnp.maximum(lower, 1)) | (lower > sizes))
     empty |= jnp.any(precedes & (lower[:, None] >= upper))
+    asked = lower, upper
+    lower, upper = likelihood.solvable(*asked)
     # Without the bounds that others imply, no two that are violated can contradict each other.
     has_upper = (upper <= sizes) & ~jnp.any(precedes & (upper[:, None] >= upper), axis=1)
-    has_lower = (lower > 0) & ~jnp.any(precedes & (lower[:, None] >= lower), axis=0)
+    has_lower = (lower > 1) & ~jnp.any(precedes & (lower[:, None] >= lower), axis=0)
     is_equality = has_upper & (lower == upper)
     ends = jnp.minimum(jnp.stack([lower, upper]), sizes)
 
@@ -139,10 +144,11 @@ def solve_box(
     first = Boxed(jnp.full((), jnp.inf), 0 * kept, start.state, jnp.int32(Status.OUTSIDE_HULL))
     carry = first, jnp.where(violated != 0, violated, kept), jnp.any(start.sides != 0), 0, empty
     result = jax.lax.while_loop(lambda carry: ~carry[-1], one_round, carry)[0]
-    statistic = jnp.where(result.status == Status.CONVERGED, result.statistic, jnp.inf)
+    excess, state = likelihood.beyond(result.state, *asked)
+    statistic = jnp.where(result.status == Status.CONVERGED, result.statistic + excess, jnp.inf)
     # Under an empty box the state is still the start's, and the next box must know that.
     sides = jnp.where(empty, start.sides, result.sides)
-    return result._replace(statistic=jnp.maximum(statistic, 0.0), sides=sides)
+    return Boxed(jnp.maximum(statistic, 0.0), sides, state, result.status)
 
 
 def fix_values(likelihood: "StepLikelihood", involved: Array, values: Array) -> tuple[Boxed, Array]:

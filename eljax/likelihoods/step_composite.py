@@ -66,7 +66,7 @@ def constrain_equal(likelihood: "StepLikelihood", quantity: Quantity, value: Arr
         return box_between(likelihood, involved, low, high)
 
     # The constraints must vanish along the diagonal, and pin down everything across it.
-    common = candidates[(jnp.arange(1, 16) * count) // 16]
+    common = candidates[jnp.maximum((jnp.arange(1, 16) * count) // 16, len(involved))]
     diagonal = jax.vmap(lambda c: estimate.at[involved].set(c))(common)
     jacobian = quantity.jacobian(estimate)[:, involved]
     scale = jnp.abs(jacobian).sum(1) * jnp.abs(common).max() + jnp.abs(value)
@@ -121,7 +121,12 @@ def constrain_monotone(likelihood: "StepLikelihood", quantity: Quantity, value: 
     winner, found = _least(likelihood, box, chain, labels)
 
     low, high = quantile_range(likelihood, found.state)
+    # A state need not hold the mass that its box puts beyond the observations.
+    lower, upper = box(winner, winner)
+    low = jnp.where(upper == 1, -jnp.inf, low)
+    high = jnp.where(lower == grid_sizes(likelihood.grid), jnp.inf, high)
     near, far = (jnp.where(s > 0, high[pair], low[pair]) for s in (-signs, signs))
+    near, far = jnp.maximum(near, function.rows[:, 0]), jnp.maximum(far, function.rows[:, 0])
     theta = low.at[pair].set(function.crossing(near, far, value, direction))
     escaped = (winner >= length) & (found.status == Status.CONVERGED)
     status = first_status((escaped | ~function.usable, Status.INVALID_INPUT))

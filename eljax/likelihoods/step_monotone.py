@@ -2,7 +2,8 @@
 
 A ratio is monotone only while both quantiles keep their signs. A few negative observations
 should not rule it out, so the stretch may be less than the grids, and the searches check that
-their answers lie inside it.
+their answers lie inside it. Where all the observations are positive, and the function is monotone
+down to 0 but no further, a quantile below them is taken to be positive too.
 """
 
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _RINGS = 48
 # Stands for an unbounded quantile, so that 0 · ξ and ξ / ξ are not NaN.
 _FAR = 1e150
+# The same while a function is examined, which leaves room for a few powers.
+_DISTANT = 1e60
 
 
 class Monotone(NamedTuple):
@@ -46,7 +49,19 @@ class Monotone(NamedTuple):
             return cls(quantity, estimate, pair, rows, signs, 0 * sizes, sizes)
 
         whole = cls(quantity, estimate, pair, rows, 0 * sizes + 1, 0 * sizes, sizes)
-        centres, rings = count_below(rows, estimate[pair]), np.arange(-_RINGS, _RINGS + 1)
+        # The quantiles are held positive only if that makes the stretch larger.
+        positive = np.array([[False], [True]]) & (rows[:, 1] > 0)
+        found = jax.lax.map(whole._examine, jnp.where(positive, 1 / _DISTANT, -_DISTANT))
+        best = jnp.argmax(found[0])
+        _, signs, lowest, highest = (x[best] for x in found)
+        rows = rows.at[:, 0].set(jnp.where(positive[best], 0.0, -jnp.inf))
+        return cls(quantity, estimate, pair, rows, signs, lowest, highest)
+
+    def _examine(self, bottom: Array) -> tuple[Array, Array, Array, Array]:
+        """With the grids starting at `bottom`: the last monotone ring, its signs and its ranks."""
+        whole = self._replace(rows=self.rows.at[:, 0].set(bottom))
+        estimate, pair, sizes = self.estimate, self.pair, self.sizes
+        centres, rings = count_below(self.rows, estimate[pair]), np.arange(-_RINGS, _RINGS + 1)
         room = jnp.where(rings[:, None] < 0, -centres, sizes - 1 - centres)
         ranks = centres + jnp.round(room * (rings[:, None] / _RINGS) ** 2).astype(int)
         lattice = jnp.stack(jnp.meshgrid(*ranks.T, indexing="ij"), axis=-1)
@@ -64,7 +79,7 @@ class Monotone(NamedTuple):
         # The second of a repeated pair is never read.
         signs = jnp.where(pair[0] == pair[1], signs[0], signs)
         highest = jnp.where(ring == _RINGS, sizes, ranks[_RINGS + ring])
-        return whole._replace(signs=signs, lowest=ranks[_RINGS - ring], highest=highest)
+        return ring, signs, ranks[_RINGS - ring], highest
 
     @property
     def sizes(self) -> Array:
@@ -84,7 +99,8 @@ class Monotone(NamedTuple):
         index = jnp.arange(len(self.estimate))
         theta = jnp.where(index == self.pair[1], values[1], self.estimate)
         theta = jnp.where(index == self.pair[0], values[0], theta)
-        result, limit = self.quantity(theta)[0], self.quantity(jnp.minimum(theta, _FAR))[0]
+        nearly = jnp.where(theta == 0, 1 / _FAR, jnp.clip(theta, -_FAR, _FAR))
+        result, limit = self.quantity(theta)[0], self.quantity(nearly)[0]
         limit = jnp.where(jnp.abs(limit) > _FAR**0.5, limit * jnp.inf, limit)
         return jnp.where(jnp.isnan(result), limit, result)
 
@@ -106,10 +122,10 @@ class Monotone(NamedTuple):
         """The point between `near` and `far` at which h reaches `value`."""
 
         def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            # An end beyond the follow-up is `inf`, and is approached by doubling.
-            middle, lower = (ends[0] + ends[1]) / 2, jnp.minimum(*ends)
-            further = lower + jnp.abs(lower) + jnp.abs(self.estimate[self.pair])
-            middle = jnp.where(middle < jnp.inf, middle, further)
+            # An end beyond the observations is infinite, and is approached by doubling.
+            middle, inner = (ends[0] + ends[1]) / 2, jnp.where(jnp.isinf(ends[0]), *ends[::-1])
+            stride = jnp.abs(inner) + jnp.abs(self.estimate[self.pair]) + 1
+            middle = jnp.where(jnp.isinf(middle), inner + jnp.sign(middle) * stride, middle)
             reached = direction * (self(middle) - value) >= 0
             return jnp.where(reached, ends[0], middle), jnp.where(reached, middle, ends[1])
 

@@ -150,7 +150,7 @@ def outline(likelihood: "StepLikelihood", pair: Array, critical: Array) -> Outli
     x = jnp.broadcast_to(points(rows[0], here), top.shape)
     heights = jnp.maximum(top - bottom, 0.0)[:-1, 2]
     area = jnp.sum(jnp.diff(x[:, 0]) * heights)
-    bounded = jnp.isfinite(x).all() & jnp.isfinite(top).all()
+    bounded = jnp.isfinite(jnp.stack([x, top, bottom])).all()
     above, below = (jnp.stack([x.ravel(), y.ravel()], axis=1) for y in (top, bottom))
     boundary = jnp.concatenate([below, above[::-1]])
     return Outline(boundary, jnp.where(bounded, area, jnp.inf), statuses.max())

@@ -4,25 +4,33 @@ With several quantiles, equalities could lie outside the hull where their box do
 step search relies on that never happening.
 """
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, static
 from eljax.likelihoods.base import Solution
-from eljax.likelihoods.step import OneGrid, Pinned
+from eljax.likelihoods.step import Pinned
+from eljax.likelihoods.step_grids import ObservedRange
 from eljax.likelihoods.tallies import draw_within, kernel_densities, quantiles_of
 from eljax.solvers.divergences import DIVERGENCES
 from eljax.solvers.dual import maximise
 from eljax.solvers.settings import Settings
 
 
+class UnitMasses(NamedTuple):
+    """A mass for each independent unit, and their statistic."""
+
+    masses: Array
+    statistic: Array
+
+
 @record
-class SummedQuantile(OneGrid):
+class SummedQuantile(ObservedRange):
     """Each row has one of the `ranks` in `values`, and counts `weights` times in one of `units`.
 
-    The units are independent, and were seen `counts` times. A state has a mass for each.
+    The units are independent, and were seen `counts` times.
     """
 
     values: Array
@@ -45,32 +53,37 @@ class SummedQuantile(OneGrid):
     def independent_units(self) -> Array:
         return self.counts.sum()
 
+    @property
+    def sample_sizes(self) -> Array:
+        return self.independent_units[None]
+
     def probabilities(self) -> Array:
         return self.counts[self.units] * self.weights / self.nobs
 
-    def fitted_state(self) -> Array:
-        return self.counts / self.counts.sum()
+    def fitted_state(self) -> UnitMasses:
+        return UnitMasses(self.counts / self.counts.sum(), jnp.zeros(()))
 
     def equation(self, cut: Array) -> Array:
-        """Each unit's sum of 1(x ≤ ξ) − τ."""
+        """Each unit's sum of 1(x ≤ ξ) − τ, where ξ is the last of the first `cut` values."""
         sums = jnp.zeros((2, len(self.counts))).at[:, self.units]
         below, sizes = sums.add(jnp.stack([self.ranks < cut, self.ranks >= 0]) * self.weights)
         gaps = below - self.q * sizes
         # A unit that meets the constraint must not fall to one side of it by rounding.
         return jnp.where(jnp.abs(gaps) > 1e-13 * sizes, gaps, 0.0)
 
-    def pin(self, cuts: Array, pinned: Array, start: Array, ceiling: Array) -> Pinned:
-        values = pinned[:, None] * self.equation(cuts)
+    def pin(self, cuts: Array, pinned: Array, start: UnitMasses, ceiling: Array) -> Pinned:
+        values = pinned[:, None] * self.equation(cuts - 1)
         found = maximise(values, self.counts, DIVERGENCES[self.divergence], self.settings)
         push = self.q - self.cdf(self.fitted_state(), cuts)
-        return Pinned(found.statistic, push, found.probabilities, found.status)
+        state = UnitMasses(found.probabilities, found.statistic)
+        return Pinned(found.statistic, push, state, found.status)
 
-    def cdf(self, state: Array, cuts: Array) -> Array:
-        masses = state[self.units] * self.weights
-        return (masses * (self.ranks < cuts[:, None])).sum(1) / masses.sum()
+    def cdf(self, state: UnitMasses, cuts: Array) -> Array:
+        masses = state.masses[self.units] * self.weights
+        return (masses * (self.ranks < cuts[:, None] - 1)).sum(1) / masses.sum()
 
     def world(self, rows: int | None) -> Self:
-        return replace(self, chances=jnp.maximum(self.state_at_estimate(), 0.0))
+        return replace(self, chances=jnp.maximum(self.state_at_estimate().masses, 0.0))
 
     def resample(self, key: Array) -> Self:
         counts = draw_within(key, self.chances[None], self.counts.sum()[None], self.capacity)[0]

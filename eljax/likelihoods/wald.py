@@ -11,6 +11,23 @@ from eljax.solvers.linalg import dot, whiten
 
 _ANGLES = np.linspace(0, 2 * np.pi, 128, endpoint=False)
 
+# A standard error below this share of its terms' is what rounding leaves of zero.
+_CANCELLED = 1e-14
+
+
+def lacks_variance(asked: Array, jacobian: Array, root: Array) -> Array:
+    """Whether a parameter marked `asked` has no variance, or a combination in `jacobian` has none.
+
+    `root` is a square root of the parameters' covariance.
+    """
+    errors = jnp.sqrt((root**2).sum(1))
+    certain = (asked & (errors == 0)).any()
+    if len(root) == 1:
+        return certain
+    terms, combined = jacobian * errors, dot(jacobian, root)
+    cancelled = (combined**2).sum(1) <= _CANCELLED**2 * (terms**2).sum(1)
+    return certain | (whiten(combined * ~cancelled[:, None])[1].sum() < whiten(terms)[1].sum())
+
 
 @record
 class Wald(Likelihood):
@@ -21,10 +38,13 @@ class Wald(Likelihood):
     def _linearise(self, quantity: Quantity) -> tuple[Array, Array, Array, Array]:
         """The quantity's estimate, a root of its covariance, that root's whitener, and a status."""
         estimate, frame, _ = self.solution
-        centre, root = quantity(estimate), dot(quantity.jacobian(estimate), frame)
+        centre, jacobian = quantity(estimate), quantity.jacobian(estimate)
+        root = dot(jacobian, frame)
+        asked = (jnp.arange(len(estimate))[:, None] == quantity.involved).any(1)
         whitener, independent = whiten(root)
         status = first_status(
             (~jnp.isfinite(centre).all(), Status.NOT_ESTIMABLE),
+            (lacks_variance(asked, jacobian, frame), Status.NOT_ESTIMABLE),
             (~(independent.all() & jnp.isfinite(root).all()), Status.SINGULAR),
         )
         return centre, root, whitener, status

@@ -6,8 +6,6 @@ from typing import Any
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.layout import Layout
 from eljax.likelihoods.joined import Joined
-from eljax.likelihoods.joined_steps import join_steps
-from eljax.likelihoods.step import StepLikelihood
 
 
 def join(fits: Mapping[Any, Fit]) -> Fit:
@@ -33,10 +31,8 @@ def join(fits: Mapping[Any, Fit]) -> Fit:
                 f"{seen[id(fit)]!r} and {label!r} are the same fit, but joined samples must be "
                 "independent. Stack the equations of one sample in `el.fit` instead."
             )
-    parts = [fit.likelihood for fit in fits.values()]
-    steps = any(isinstance(part, StepLikelihood) for part in parts)
     return make_fit(
-        join_steps(parts) if steps else Joined.of(parts),
+        Joined.of([fit.likelihood for fit in fits.values()]),
         Layout.join({label: fit.layout for label, fit in fits.items()}),
         rows=tuple(fit.rows for fit in fits.values()),
         notes=tuple(f"{label}: {note}" for label, fit in fits.items() for note in fit.notes),

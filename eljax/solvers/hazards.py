@@ -35,12 +35,16 @@ def shift_hazards(
 ) -> Stretches:
     """The best hazards under which stretch j is survived with probability `targets[j]`.
 
-    `members` is p × m and marks each stretch's times. A stretch without any is left alone.
+    `members` is p × m and marks each stretch's times. A stretch without any is left alone. One
+    without an event has all its hazard at its last time, where the fewest are at risk.
     """
+    last = members & ~jnp.pad(members[:, 1:], ((0, 0), (0, 1)))
+    members &= events > 0
     survivors, used = at_risk - events, members.any(axis=1)
+    unseen = last & ~used[:, None]
+    followed = jnp.where(unseen, at_risk, 0.0).sum(axis=1)
     fewest = jnp.where(members, survivors, jnp.inf).min(axis=1)
     fewest = jnp.where(used, fewest, 1.0)
-    possible = jnp.all(fewest > 0)
     # The unknown is x = μ + the fewest survivors, which keeps its digits as it nears 0.
     gaps = jnp.where(members, survivors - fewest[:, None], 1.0)
     deaths = jnp.where(members, events, 0.0)
@@ -58,16 +62,22 @@ def shift_hazards(
         return jnp.maximum(x + step, jnp.where(used, wanted, x)), error, count + 1
 
     def unfinished(state: tuple[Array, Array, Array]) -> Array:
-        return (state[1] > settings.tol**2) & (state[2] < settings.max_steps) & possible
+        return (state[1] > settings.tol**2) & (state[2] < settings.max_steps)
 
-    x, error, _ = jax.lax.while_loop(unfinished, advance, (fewest, jnp.inf, 0))
-    shifts = x - fewest
+    start = jnp.where(fewest > 0, fewest, wanted)
+    x, error, _ = jax.lax.while_loop(unfinished, advance, (start, jnp.inf, 0))
+    shifts = x - fewest - followed
     moved = members.any(axis=0)
     shift = jnp.where(members, shifts[:, None], 0.0).sum(axis=0)
-    terms = at_risk * jnp.log1p(shift / at_risk) - survivors * jnp.log1p(shift / survivors)
-    status = first_status(
-        (~possible, Status.OUTSIDE_HULL), (~(error <= settings.tol**2), Status.NOT_CONVERGED)
-    )
-    statistic = jnp.where(possible, 2 * jnp.where(moved, terms, 0.0).sum(), jnp.inf)
+    terms = jnp.where(moved, shifted_statistics(at_risk, survivors, shift), 0.0)
+    binomial = jnp.where(followed > 0, -2 * followed * jnp.log(targets), 0.0)
     hazards = jnp.where(events > 0, events / (at_risk + shift), 0.0)
-    return Stretches(statistic, shifts, hazards, status)
+    hazards += jnp.where(unseen, 1 - targets[:, None], 0.0).sum(axis=0)
+    status = first_status((~(error <= settings.tol**2), Status.NOT_CONVERGED))
+    return Stretches(terms.sum() + binomial.sum(), shifts, hazards, status)
+
+
+def shifted_statistics(at_risk: Array, survivors: Array, shift: Array) -> Array:
+    """What each time adds to the statistic when its hazard is d / (r + `shift`)."""
+    lived = survivors * jnp.log1p(shift / jnp.where(survivors > 0, survivors, 1.0))
+    return 2 * (at_risk * jnp.log1p(shift / at_risk) - lived)

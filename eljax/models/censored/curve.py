@@ -110,8 +110,9 @@ class KaplanMeier:
         chosen = np.unique(np.linspace(0, len(drops) - 1, _BAND_TIMES).round().astype(int))
         time, event = np.tile(self.time, 2), np.repeat([True, False], len(self.time))
         counts = np.append(self.events, self.censored)
-        # Spare times before the first event give every curve one shape, and so one compilation.
-        spare = drops[0] - (1 + abs(drops[0])) * np.arange(1, 1 + _BAND_TIMES - len(chosen))
+        # Spare times beside the first event give every curve one shape, and so one compilation.
+        beside = np.append(self.time[self.time > drops[0]], drops[0] - 1 - abs(drops[0]))[0]
+        spare = np.linspace(drops[0], beside, _BAND_TIMES + 1)[1 : 1 + _BAND_TIMES - len(chosen)]
         fit = means.survival(time, event, np.append(drops[chosen], spare), freq_weights=counts)
         limits = fit.confint(level=level, simultaneous=simultaneous)
         # At an event between two chosen times, survival lies between its values at them.

@@ -10,8 +10,8 @@ from eljax.base.pytree import is_traced, to_host
 from eljax.base.status import Status
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.layout import Layout
-from eljax.likelihoods.censored import fit_censored
-from eljax.models.censored.lifetimes import read_lifetimes
+from eljax.likelihoods.censored import fit_lifetime_equations
+from eljax.models.censored.lifetimes import read_lifetimes, tail_notes
 from eljax.models.jumps import refuse_jumps, suspect_indicator
 from eljax.models.options import make_settings
 from eljax.models.user_equations import trace_equations
@@ -20,7 +20,6 @@ _CAUSES = {
     **CAUSES,
     Status.INVALID_INPUT: "`g` or its derivative is not finite at `init`, for an event time or "
     "for the largest time. Look for a logarithm, a root or a division that is undefined there",
-    Status.NOT_ESTIMABLE: "no distribution on the event times meets all the equations",
 }
 
 
@@ -31,6 +30,7 @@ def fit(
     init: Any,
     *,
     args: Any = (),
+    tail: str | None = None,
     freq_weights: Any = None,
     nan_policy: str = "raise",
     max_steps: int | None = None,
@@ -38,7 +38,8 @@ def fit(
 ) -> Fit:
     """The fit of E g(p, Y) = 0 for the lifetime Y. `g(p, t, *args)` and `init` are as in `el.fit`.
 
-    If the largest time is censored, the mass beyond it is put at that time, with a warning.
+    If the largest time is censored, `g` must be constant beyond it. `tail="last"` lifts that
+    rule, by putting the mass that is left over at the largest time.
 
     >>> time, event = [1, 4, 4, 5, 6, 7, 10, 12], [0, 1, 1, 1, 0, 1, 1, 1]
     >>> fit = el.censored.fit(lambda p, t: p["rate"] * t - 1, time, event, {"rate": 1.0})
@@ -46,7 +47,7 @@ def fit(
     array([0.135])
     """
     settings, layout = make_settings(max_steps, tol), Layout.of(init)
-    start = layout.flatten(init)
+    start, notes = layout.flatten(init), tail_notes(tail)
     if not is_traced(start) and not np.isfinite(start).all():
         raise ValueError(f"`init` must be finite, but it is {init!r}.")
     equations = trace_equations(g, layout, np.float64(0), args)
@@ -57,11 +58,17 @@ def fit(
         )
     lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
     sample = lifetimes.sample
-    likelihood = fit_censored(equations, sample, start, settings, lifetimes.status)
+    likelihood = fit_lifetime_equations(
+        equations, sample, start, settings, lifetimes.status, tail=tail
+    )
     if equations.may_jump:
         atoms = to_host(likelihood.risks.atom)
         likelihood = refuse_jumps(likelihood, equations, sample.time, atoms * sample.counts)
     hint = suspect_indicator(equations)
-    causes = {status: cause + hint for status, cause in _CAUSES.items()}
-    notes = lifetimes.efron_notes()
+    causes = {**_CAUSES, Status.NOT_ESTIMABLE: lifetimes.not_estimable(tail)}
+    if equations.size > len(start):
+        causes[Status.NOT_ESTIMABLE] += (
+            ". Or no distribution on the event times meets all the equations"
+        )
+    causes = {status: cause + hint for status, cause in causes.items()}
     return make_fit(likelihood, layout, rows=lifetimes.rows, notes=notes, causes=causes)

@@ -1,6 +1,5 @@
 """Checking times and event codes."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,29 +27,38 @@ class Lifetimes(NamedTuple):
             return None
         return float(self.sample.follow_up)
 
-    def efron_notes(self) -> tuple[str, ...]:
-        """Warn if mass has to be moved to the largest time, and say so for the summary."""
-        end = self.open_end
-        if end is None:
-            traced = "Mass beyond a censored largest time is put at that time (Efron's convention)."
-            return (traced,) if is_traced(self.sample) else ()
-        note = (
-            f"The largest time, {end:g}, is censored. The mass beyond it is put at that time "
-            "(Efron's convention), so the parameter is in effect restricted to the follow-up."
+    def not_estimable(self, tail: str | None) -> str:
+        """Why the mean of a user's `g` may not be estimable."""
+        constant = "a value of `g` is the same at every event time, so it has no variance"
+        if tail == "last" or self.open_end is None:
+            return constant
+        return (
+            "the answer is not estimable, since it depends on the lifetimes beyond the follow-up, "
+            f"which ends with a censoring at {self.open_end:g} (or else {constant}). Use "
+            "`el.censored.restricted_mean`, or a `g` that is constant from there on, or put that "
+            'mass at the largest time with `tail="last"`'
         )
-        advice = "Use `el.censored.restricted_mean` with a horizon of your own choice."
-        warnings.warn(f"{note} {advice}", stacklevel=3)
-        return (note,)
 
 
-def read_lifetimes(time: Any, event: Any, freq_weights: Any, nan_policy: str) -> Lifetimes:
+def tail_notes(tail: Any) -> tuple[str, ...]:
+    """Check `tail=`, and say for the summary what it assumes."""
+    if tail is None:
+        return ()
+    if not (isinstance(tail, str) and tail == "last"):
+        raise ValueError(f'`tail` must be None or "last", not {tail!r}.')
+    return ("Mass beyond a censored largest time is put at that time (Efron's convention).",)
+
+
+def read_lifetimes(
+    time: Any, event: Any, freq_weights: Any, nan_policy: str, needs_event: bool = True
+) -> Lifetimes:
     """The sorted sample. Concrete data are padded, and traced data get a status."""
     given = aligned({"time": time, "event": event, "freq_weights": freq_weights})
     columns = {"time": as_column(given["time"], "time"), "event": _as_codes(given["event"])}
     data = prepare(columns, freq_weights=given["freq_weights"], nan_policy=nan_policy)
     time, codes = data.columns["time"], data.columns["event"]
     event = codes == 1
-    coded, seen = (event | (codes == 0)).all(), event.any()
+    coded, seen = (event | (codes == 0)).all(), event.any() | (not needs_event)
     if not is_traced(codes):
         if not coded:
             raise ValueError(_miscoded(np.unique(codes)))

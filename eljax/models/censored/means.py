@@ -9,13 +9,18 @@ from eljax.base.pytree import Array, is_traced, namespace, record
 from eljax.base.status import Status, first_status, worst
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.layout import Layout
-from eljax.likelihoods.censored_means import Surviving, Truncated, fit_censored_means
-from eljax.models.censored.lifetimes import Lifetimes, read_lifetimes
+from eljax.likelihoods.censored_means import Truncated, fit_censored_means
+from eljax.likelihoods.survival import Survival, Surviving
+from eljax.models.censored.lifetimes import Lifetimes, read_lifetimes, tail_notes
 from eljax.models.containers import as_numbers
 from eljax.models.options import make_settings
 from eljax.models.user_equations import UserEquations, trace_equations
 
 _NO_PARAMETERS = Layout.of({})
+_NO_EVENT = (
+    "a restricted mean has no variance, so it is not estimable: it needs an event before its "
+    "horizon, with somebody left at risk. Choose a later `horizon`, or use `el.censored.survival`"
+)
 
 
 @record
@@ -34,6 +39,7 @@ def mean(
     g: Callable[..., Any] | None = None,
     *,
     args: Any = (),
+    tail: str | None = None,
     freq_weights: Any = None,
     nan_policy: str = "raise",
     max_steps: int | None = None,
@@ -42,14 +48,15 @@ def mean(
     """E g(Y) for the lifetime Y, with a parameter for each value of `g(t, *args)`.
 
     `event` is true where the event was seen, and false where `time` is a censoring. If the
-    largest time is censored, the mass beyond it is put at that time, with a warning. The fit
-    offers the methods "synthetic" and "weighted".
+    largest time is censored, `g` must be constant beyond it. `tail="last"` lifts that rule, by
+    putting the mass that is left over at the largest time. The fit offers the
+    methods "synthetic" and "weighted".
 
     >>> time, event = [1, 4, 4, 5, 6, 7, 10, 12], [0, 1, 1, 1, 0, 1, 1, 1]
     >>> el.censored.mean(time, event).estimate.round(3)
     array([7.381])
     """
-    settings = make_settings(max_steps, tol)
+    settings, notes = make_settings(max_steps, tol), tail_notes(tail)
     equations = None
     if g is not None:
         if not callable(g):
@@ -61,10 +68,10 @@ def mean(
     layout = Layout.vector(["mean"] if size == 1 else [f"mean[{j}]" for j in range(size)])
     lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
     sample, rows, status = lifetimes
-    likelihood = fit_censored_means(_Transformed(equations), sample, settings, status)
+    likelihood = fit_censored_means(_Transformed(equations), sample, settings, status, tail=tail)
     not_finite = "`g` is not finite at an event time or at the largest time. Look for log(0)"
-    causes = {Status.INVALID_INPUT: not_finite}
-    return make_fit(likelihood, layout, rows=rows, notes=lifetimes.efron_notes(), causes=causes)
+    causes = {Status.INVALID_INPUT: not_finite, Status.NOT_ESTIMABLE: lifetimes.not_estimable(tail)}
+    return make_fit(likelihood, layout, rows=rows, notes=notes, causes=causes)
 
 
 def restricted_mean(
@@ -100,11 +107,13 @@ def survival(
 ) -> Fit:
     """P(Y > t) for each t in `at`. `confint(simultaneous=True)` gives a band for the curve.
 
+    Before the first event and after the last death, the likelihood is binomial.
+
     >>> time, event = [1, 4, 4, 5, 6, 7, 10, 12], [0, 1, 1, 1, 0, 1, 1, 1]
     >>> el.censored.survival(time, event, 4).estimate.round(3)
     array([0.714])
     """
-    lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
+    lifetimes = read_lifetimes(time, event, freq_weights, nan_policy, needs_event=False)
     return _up_to(Surviving, at, "at", "survival", lifetimes, make_settings(max_steps, tol))
 
 
@@ -113,11 +122,13 @@ def _up_to(
 ) -> Fit:
     """The means of a function that is constant beyond each of `limits`."""
     limits, labels, status = _read_limits(limits, keyword)
+    status, binomial = worst(status, lifetimes.status), kind is Surviving
     likelihood = fit_censored_means(
-        kind(limits), lifetimes.sample, settings, worst(status, lifetimes.status)
+        kind(limits), lifetimes.sample, settings, status, binomial=binomial
     )
-    end, causes = lifetimes.open_end, {}
-    if end is not None:
+    likelihood = Survival.of(likelihood) if binomial else likelihood
+    end, causes = lifetimes.open_end, {Status.NOT_ESTIMABLE: _NO_EVENT}
+    if end is not None and not is_traced(limits) and limits.max() > end:
         causes[Status.NOT_ESTIMABLE] = (
             f"`{keyword}` lies beyond the follow-up, which ends with a censoring at {end!r}. "
             f"Nothing is estimable after that: choose `{keyword}` no larger"
