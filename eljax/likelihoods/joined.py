@@ -75,7 +75,7 @@ class Joined(SideBySide):
         return tuple(sorted(shared if plain else shared - {"plugin"}))
 
     def posed(self, quantity: Quantity) -> Likelihood:
-        if len({_treatment(group) for group in self.groups}) == 1:
+        if len(self.groups) == 1 or len(set(map(_treatment, self.groups))) == 1:
             return self
         asked = tuple(self._owners[np.asarray(quantity.involved)].tolist())
         return self if asked == self.asked else replace(self, asked=asked)
@@ -143,7 +143,12 @@ class Joined(SideBySide):
     def resample(self, key: Array) -> Self:
         keys = jax.random.split(key, sum(self.counts))
         shares = jnp.split(keys, np.cumsum(self.counts)[:-1])
-        return self._with(self.each(lambda part, key: part.resample(key), shares))
+        drawn = self._with(self.each(lambda part, key: part.resample(key), shares))
+        if not self.asked:
+            return drawn
+        # A part that is not asked about must not fail the resample.
+        status = drawn.per_part(lambda part: part.solution.status)[np.unique(self.asked)].max()
+        return replace(drawn, solution=drawn.solution._replace(status=status))
 
     @property
     def _owners(self) -> np.ndarray:
