@@ -59,18 +59,23 @@ def primal(levels, values):
     def deviance(z):
         return 2 * (lived @ z - deaths[seen] @ np.log(-np.expm1(-z[seen])))
 
+    def slopes(z):
+        return 2 * (lived - deaths / np.expm1(np.where(seen, z, 1.0)))
+
     at, wanted = np.array(values)[:, None], -np.log1p(-np.array(levels))
     null = [
-        optimize.LinearConstraint(1.0 * (times < at), ub=wanted),
+        optimize.LinearConstraint(1.0 * (times < at), ub=wanted + 1e-9),
         optimize.LinearConstraint(1.0 * (times <= at), lb=wanted),
     ]
-    options = {"bounds": [(1e-9, 40)] * len(times), "method": "SLSQP", "tol": 1e-13}
-    found = optimize.minimize(deviance, np.full(len(times), 0.1), constraints=null, **options)
+    bounds = [(1e-4 * died, 40) for died in seen]
+    options = {"bounds": bounds, "constraints": null, "method": "SLSQP", "tol": 1e-10}
+    found = optimize.minimize(deviance, np.full(len(times), 0.1), jac=slopes, **options)
+    assert min(np.min(bound.residual(found.x)) for bound in null) > -1e-6
     fitted = np.log((lived + deaths).clip(1) / lived.clip(1e-30)) * seen
     return found.fun - deviance(fitted)
 
 
-@pytest.mark.parametrize("levels", [[0.05, 0.1], [0.2, 0.9], [0.9, 0.97]])
+@pytest.mark.parametrize("levels", [[0.05, 0.1], [0.2, 0.9], [0.3, 0.35], [0.9, 0.97]])
 def test_censored_quantiles_agree_with_a_general_optimiser(levels):
     fit = el.censored.quantile(TIME, EVENT, levels)
     at = [-1.0, 0.0, 0.5, 1.0, 2.0, 2.5, 2.7, 3.0, 4.5, 8.0, 9.0, 11.0]
@@ -90,6 +95,7 @@ def test_censored_intervals_reach_past_the_events():
         el.censored.quantile(TIME, EVENT, [0.05, 0.97]).confint(1, method="wald")
 
 
+@pytest.mark.slow
 def test_under_the_density_ratio_model_the_larger_statistic_counts():
     rng = np.random.default_rng(1)
     samples = [rng.normal(0, 1, 30), rng.normal(1.5, 1, 40)]

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.compiled import compiled
-from eljax.base.pytree import Array, record, replace
+from eljax.base.pytree import Array, record, replace, static
 from eljax.base.status import Status, first_status, nan_unless_ok, worst
 from eljax.likelihoods.base import Solution
 from eljax.likelihoods.censored_sample import CensoredSample
 from eljax.likelihoods.equations import Equations
 from eljax.likelihoods.overidentified import for_start, least_statistic, share_error
 from eljax.likelihoods.smooth import SmoothLikelihood
-from eljax.likelihoods.tails import depends_on_tail, leftover_place
+from eljax.likelihoods.tails import TailChecked, leftover_place
 from eljax.solvers.censored import Curvature, Tilt, attach_derivatives, solve_censored, statistic
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.implicit import frozen
@@ -91,7 +91,7 @@ def _expand(
 
 
 @record
-class CensoredEquations(CensoredLikelihood):
+class CensoredEquations(TailChecked, CensoredLikelihood):
     """A user's equations in the lifetime. `least` is None where they hold exactly.
 
     `chances` are the rows' probabilities in the bootstrap's world, if not the counts. `shift`
@@ -108,6 +108,7 @@ class CensoredEquations(CensoredLikelihood):
     chances: Array = None
     shift: Array = None
     leftover: Array = None
+    checks_tail: bool = static(default=False)
 
     def values(self, theta: Array) -> Array:
         if self.shift is not None:
@@ -164,10 +165,10 @@ def fit_lifetime_equations(
     values = fit.values(theta)
     unseen = (values == values[:, :1]).all(1).any() & (status != Status.CONVERGED)
     if tail != "last":
-        unseen |= depends_on_tail(functools.partial(equations, theta), equations, sample)
+        unseen |= fit.needs_tail(theta)
     status = worst(status, first_status((unseen, Status.NOT_ESTIMABLE)))
     solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, frame), status)
-    return replace(fit, solution=solution)
+    return replace(fit, solution=solution, checks_tail=tail != "last")
 
 
 @compiled

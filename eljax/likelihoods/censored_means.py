@@ -19,11 +19,17 @@ from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.likelihoods.sample import Sample
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.likelihoods.tails import depends_on_tail, leftover_place
+from eljax.likelihoods.tallies import covariance_root
+from eljax.likelihoods.wald import lacks_variance
 from eljax.solvers.dual import Multiplier
 from eljax.solvers.expansion import Expansion
-from eljax.solvers.linalg import dot, whiten
+from eljax.solvers.implicit import frozen
+from eljax.solvers.linalg import cross, dot, whiten
 from eljax.solvers.product_limit import Risks, greenwood_rows, square_root
 from eljax.solvers.settings import Settings
+
+# A root that is taken from sums of squares has half the digits.
+_ROUNDING = 1e-6
 
 
 @record
@@ -93,6 +99,18 @@ class CensoredMeans(FewEvents, _Means, CensoredLikelihood):
     def methods(self) -> tuple[str, ...]:
         return ("synthetic", "weighted")
 
+    def constant(self) -> Array:
+        """Which parameters are means of one value, and so have no variance."""
+        return (self.heights == self.heights[:, -1:]).all(1)
+
+    def is_unseen(self, asked: Array, jacobian: Array | None) -> Array:
+        if jacobian is None or len(asked) == 1:
+            return (asked & self.constant() & ~self.on_edge()).any()
+        # This has the null directions of Greenwood's covariance, which a test need not compute.
+        changes = frozen(self.heights - self.solution.estimate[:, None])
+        root = covariance_root(cross(changes, changes))
+        return lacks_variance(asked & ~self.on_edge(), jacobian, root, _ROUNDING)
+
     def values(self, theta: Array) -> Array:
         return self.heights - theta[:, None]
 
@@ -147,6 +165,9 @@ class Comparator(FewEvents, _Means):
     def nobs(self) -> Array:
         return self.sample.weights.sum()
 
+    def is_unseen(self, asked: Array, jacobian: Array | None) -> Array:
+        return lacks_variance(asked, jacobian, self.spread)
+
     def combined(self, quantity: Linear) -> Self:
         estimate, frame, status = self.shared
         shared = Solution(quantity(estimate), quantity(frame), status)
@@ -196,7 +217,7 @@ def fit_censored_means(
         leftover, unseen = leftover_place(sample), depends_on_tail(function, function, sample)
     fit = _fit(function, sample, leftover, settings, status)
     estimate, frame, status = fit.solution
-    certain = (frame == 0).all(1).any() & (not binomial)
+    certain = fit.constant().any() & (not binomial)
     status = worst(status, first_status((unseen | certain, Status.NOT_ESTIMABLE)))
     solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, frame), status)
     return replace(fit, solution=solution)

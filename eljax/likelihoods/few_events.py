@@ -16,7 +16,6 @@ from eljax.likelihoods import edges
 from eljax.likelihoods.base import Constrained, Ends, Outline
 from eljax.likelihoods.quantities import Quantity
 from eljax.likelihoods.smooth import SmoothLikelihood
-from eljax.likelihoods.wald import lacks_variance
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import dot
 
@@ -69,10 +68,12 @@ class FewEvents(SmoothLikelihood):
         """In a resample, a positive seed for each parameter that no resample can move. Else 0."""
         return jnp.zeros(len(self.solution.estimate), dtype=jnp.int32)
 
-    def is_unseen(self, asked: Array, jacobian: Array) -> Array:
-        """Whether a quantity of the parameters marked `asked` needs what has no variance."""
-        root = self.solution.frame if self.spread is None else self.spread
-        return lacks_variance(asked & ~self.on_edge(), jacobian, root)
+    def is_unseen(self, asked: Array, jacobian: Array | None) -> Array:
+        """Whether a quantity of the parameters marked `asked` needs what has no variance.
+
+        A quantity of one parameter comes without its `jacobian`.
+        """
+        raise NotImplementedError
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
         found = super().constrain(quantity, value)
@@ -104,8 +105,8 @@ class FewEvents(SmoothLikelihood):
         """The usual search's answer, unless the quantity is on an edge or is not estimable."""
         estimate = frozen(jnp.asarray(self.solution.estimate))
         asked = (jnp.arange(len(estimate))[:, None] == quantity.involved).any(1)
-        jacobian = frozen(quantity).jacobian(estimate)
-        unseen = self.is_unseen(asked, jnp.where(jnp.isfinite(jacobian), jacobian, 0.0))
+        jacobian = jnp.nan_to_num(frozen(quantity).jacobian(estimate), posinf=0.0, neginf=0.0)
+        unseen = self.is_unseen(asked, jacobian if len(quantity.involved) > 1 else None)
         if self.has_edges:
             on_edge = (asked & self.on_edge()).any()
             unseen |= on_edge & jnp.isnan(quantity(estimate)).any()

@@ -111,11 +111,14 @@ class CensoredParts(FewEvents, SmoothParts):
             self.each(lambda p: p.chart() if isinstance(p, FewEvents) else FrameChart(p))
         )
 
-    def is_unseen(self, asked: Array, jacobian: Array) -> Array:
-        def of_part(part: Any, asked: Array, columns: Array) -> Array:
-            return isinstance(part, FewEvents) and part.is_unseen(asked, columns.T)
+    def is_unseen(self, asked: Array, jacobian: Array | None) -> Array:
+        def of_part(part: Any, asked: Array, own: Array | None) -> Array:
+            return isinstance(part, FewEvents) and part.is_unseen(asked, own)
 
-        return _flat(self.each(of_part, self.split(asked), self.split(jacobian.T))).any()
+        shares: list[Any] = [None] * len(self.groups)
+        if jacobian is not None:
+            shares = [columns.swapaxes(1, 2) for columns in self.split(jacobian.T)]
+        return _flat(self.each(of_part, self.split(asked), shares)).any()
 
     def _ask(self, name: str) -> list[Array]:
         """Each part's answer. A part of another kind has the default."""

@@ -91,7 +91,7 @@ class Survival(CensoredMeans):
         return not self.inside
 
     def on_edge(self) -> Array:
-        return (self.solution.frame == 0).all(1)
+        return self.constant()
 
     def limit_seeds(self) -> Array:
         return super().limit_seeds() if self.seeds is None else self.seeds

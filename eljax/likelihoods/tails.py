@@ -1,6 +1,7 @@
 """The mass that lies beyond a censored largest time, and whether it matters where."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -8,7 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array
+from eljax.base.status import Status, first_status, worst
+from eljax.likelihoods.base import Constrained, Ends, Outline
 from eljax.likelihoods.censored_sample import CensoredSample
+from eljax.likelihoods.equations import Equations
+from eljax.likelihoods.quantities import Quantity
+from eljax.likelihoods.smooth import SmoothLikelihood
+from eljax.likelihoods.wald import Wald
 from eljax.solvers.implicit import frozen
 
 # Distances past the follow-up at which a function is examined, in units of the times' size.
@@ -43,6 +50,51 @@ def depends_on_tail(function: Callable[[Array], Array], held: Any, sample: Censo
     beyond, before = (frozen(jax.vmap(function)(times)) for times in (probes, seen))
     spread = jnp.abs(before - beyond[0]).max(0)
     return sample.ends_censored & (jnp.abs(beyond - beyond[0]) > _ROUNDING * spread).any()
+
+
+class TailChecked(SmoothLikelihood):
+    """Equations may be free of the tail at the estimate, and not at a value that is asked about.
+
+    It comes first among a likelihood's bases. With `checks_tail`, such answers are refused.
+    """
+
+    sample: CensoredSample
+    equations: Equations
+    checks_tail: bool
+
+    @property
+    def causes(self) -> Mapping[Status, str]:
+        cause = (
+            "the answer is not estimable: it reaches parameters at which `g` depends on the "
+            'lifetimes beyond the follow-up. `tail="last"` puts them at the largest time'
+        )
+        return {Status.NOT_ESTIMABLE: cause} if self.checks_tail else {}
+
+    def needs_tail(self, theta: Array) -> Array:
+        """Whether the equations at `theta` depend on where the leftover mass lies."""
+        at_theta = functools.partial(self.equations, frozen(theta))
+        return depends_on_tail(at_theta, (self.equations, theta), self.sample)
+
+    def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        found = super().constrain(quantity, value)
+        return found._replace(status=self._checked(found.status, quantity, value[None]))
+
+    def interval(self, quantity: Quantity, critical: Array) -> Ends:
+        found = super().interval(quantity, critical)
+        ends = jnp.stack([found.low, found.high])[:, None]
+        return found._replace(status=self._checked(found.status, quantity, ends))
+
+    def region(self, quantity: Quantity, critical: Array) -> Outline:
+        found = super().region(quantity, critical)
+        return found._replace(status=self._checked(found.status, quantity, found.boundary))
+
+    def _checked(self, status: Array, quantity: Quantity, values: Array) -> Array:
+        """The parameters that go with each value are predicted, since a search may find none."""
+        if not self.checks_tail:
+            return status
+        wald = Wald(self.solution)
+        needs = jax.lax.map(lambda v: self.needs_tail(wald.constrain(quantity, v).theta), values)
+        return worst(status, first_status((needs.any(), Status.NOT_ESTIMABLE)))
 
 
 def _size(sample: CensoredSample) -> Array:

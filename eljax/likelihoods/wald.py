@@ -15,17 +15,19 @@ _ANGLES = np.linspace(0, 2 * np.pi, 128, endpoint=False)
 _CANCELLED = 1e-14
 
 
-def lacks_variance(asked: Array, jacobian: Array, root: Array) -> Array:
+def lacks_variance(
+    asked: Array, jacobian: Array | None, root: Array, rounding: float = _CANCELLED
+) -> Array:
     """Whether a parameter marked `asked` has no variance, or a combination in `jacobian` has none.
 
     `root` is a square root of the parameters' covariance.
     """
     errors = jnp.sqrt((root**2).sum(1))
     certain = (asked & (errors == 0)).any()
-    if len(root) == 1:
+    if jacobian is None or len(root) == 1:
         return certain
     terms, combined = jacobian * errors, dot(jacobian, root)
-    cancelled = (combined**2).sum(1) <= _CANCELLED**2 * (terms**2).sum(1)
+    cancelled = (combined**2).sum(1) <= rounding**2 * (terms**2).sum(1)
     return certain | (whiten(combined * ~cancelled[:, None])[1].sum() < whiten(terms)[1].sum())
 
 
@@ -42,9 +44,10 @@ class Wald(Likelihood):
         root = dot(jacobian, frame)
         asked = (jnp.arange(len(estimate))[:, None] == quantity.involved).any(1)
         whitener, independent = whiten(root)
+        several = len(quantity.involved) > 1
         status = first_status(
             (~jnp.isfinite(centre).all(), Status.NOT_ESTIMABLE),
-            (lacks_variance(asked, jacobian, frame), Status.NOT_ESTIMABLE),
+            (lacks_variance(asked, jacobian if several else None, frame), Status.NOT_ESTIMABLE),
             (~(independent.all() & jnp.isfinite(root).all()), Status.SINGULAR),
         )
         return centre, root, whitener, status

@@ -27,8 +27,8 @@ def quantile(x: Any, q: Any, **options: Any) -> Fit:
 
     ξ is a q-quantile where F(ξ−) ≤ q ≤ F(ξ), so tests are right on tied data. Intervals are
     exact, and end at observations, or at infinity where the sample is too small to bound them.
-    `options` are those of `el.fit`, less `adjusted` and `optimizer`. With
-    `cluster` or `divergence`, `q` is one probability.
+    `options` are those of `el.fit`, less `adjusted` and `optimizer`. With `cluster` or
+    `divergence`, `q` is one probability.
 
     >>> fit = el.quantile(np.arange(1.0, 41.0), 0.5)
     >>> interval = fit.confint()

@@ -49,8 +49,8 @@ def mean(
 
     `event` is true where the event was seen, and false where `time` is a censoring. If the
     largest time is censored, `g` must be constant beyond it. `tail="last"` lifts that rule, by
-    putting the mass that is left over at the largest time. The fit offers the
-    methods "synthetic" and "weighted".
+    putting the mass that is left over at the largest time. The fit offers the methods "synthetic"
+    and "weighted".
 
     >>> time, event = [1, 4, 4, 5, 6, 7, 10, 12], [0, 1, 1, 1, 0, 1, 1, 1]
     >>> el.censored.mean(time, event).estimate.round(3)

@@ -26,7 +26,8 @@ def quantile(
 ) -> Fit:
     """The quantile of the lifetime for each probability in `q`. The median is `q=0.5`.
 
-    An interval ends at event times, or at `inf` where the follow-up is too short to bound it.
+    An interval ends at event times, or at infinity where the sample cannot bound it. Before the
+    first event it may end at a censoring.
 
     >>> time, event = [1, 4, 4, 5, 6, 7, 10, 12], [0, 1, 1, 1, 0, 1, 1, 1]
     >>> el.censored.quantile(time, event, 0.5).estimate
