@@ -22,6 +22,7 @@ ALLOWED = {
         "likelihoods.quantities",
         "likelihoods.wald",
         "solvers.linalg",
+        "solvers.search.policy",
     ],
     # Models pass the user's `max_steps` and `tol` down, and call no solver.
     "models": ["inference", "likelihoods", "equations", "solvers.settings"],

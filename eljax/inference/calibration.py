@@ -119,7 +119,7 @@ class Procedure(NamedTuple):
         if isinstance(calibration, Empirical):
             return calibration.reference
         if calibration == "f":
-            nobs = to_host(questions.count_units(likelihood)) * 1.0
+            nobs = to_host(questions.count_units(likelihood, quantity)) * 1.0
             if not is_traced(nobs) and nobs <= df:
                 raise ValueError(f"The F calibration needs more than {df} independent units.")
             return ScaledF(nobs, df)

@@ -82,7 +82,7 @@ def inversion_status(status: Array, critical: Array, estimate: Array, *numbers: 
     xp = namespace(status, critical, estimate, numbers)
     unexplained = first_status(
         (is_ok(status) & xp.isnan(critical), Status.INVALID_INPUT),
-        (is_ok(status) & ~xp.isfinite(estimate).all(), Status.NOT_ESTIMABLE),
+        (is_ok(status) & xp.isnan(estimate).any(), Status.NOT_ESTIMABLE),
         (xp.isnan(xp.stack(numbers)).any(), Status.NOT_CONVERGED),
     )
     return worst(status, unexplained)

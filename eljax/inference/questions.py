@@ -121,10 +121,11 @@ def count(likelihood: Likelihood) -> Array:
 
 
 @compiled
-def count_units(likelihood: Likelihood) -> Array:
-    """The number of independent observations or clusters."""
+def count_units(likelihood: Likelihood, quantity: Quantity | None) -> Array:
+    """The number of independent observations or clusters behind a quantity, or behind the fit."""
+    units = likelihood.independent_units if quantity is None else likelihood.units_for(quantity)
     # JAX cannot differentiate the F distribution in its degrees of freedom, even times zero.
-    return jax.lax.stop_gradient(likelihood.independent_units)
+    return jax.lax.stop_gradient(units)
 
 
 @compiled

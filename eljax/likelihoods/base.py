@@ -93,6 +93,10 @@ class Likelihood:
         """The sample size that finite-sample corrections use: with clusters, their number."""
         return self.nobs
 
+    def units_for(self, quantity: Quantity) -> Array:
+        """The independent units that inform a quantity. In a join, those of its own parts."""
+        return self.independent_units
+
     def probabilities(self) -> Any:
         """The fitted mass on each row, in the order of the input, padding included."""
         raise NotImplementedError

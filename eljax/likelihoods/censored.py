@@ -6,15 +6,17 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from eljax.base.pytree import Array, record, replace
+from eljax.base.pytree import Array, record, replace, static
 from eljax.base.status import Status, first_status, nan_unless_ok, worst
 from eljax.likelihoods.base import Solution
 from eljax.likelihoods.censored_sample import CensoredSample
 from eljax.likelihoods.equations import Equations
 from eljax.likelihoods.smooth import SmoothLikelihood
+from eljax.likelihoods.tails import TailChecked, leftover_place
 from eljax.solvers.censored import Curvature, Tilt, attach_derivatives, solve_censored, statistic
 from eljax.solvers.dual import not_negative
 from eljax.solvers.expansion import Expansion
+from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot, eliminate, whiten
 from eljax.solvers.product_limit import Risks, greenwood_rows
 from eljax.solvers.profile.problem import Rivals
@@ -92,11 +94,12 @@ def _expand(
 
 
 @record
-class CensoredEquations(CensoredLikelihood):
+class CensoredEquations(TailChecked, CensoredLikelihood):
     """A user's equations in the lifetime. `least` is None where they hold exactly.
 
     `chances` are the rows' probabilities in the bootstrap's world, if not the counts. `shift`
     is subtracted from the equations, times an extra last parameter, while they are fitted.
+    Mass beyond a censored largest time lies at `leftover`, or without one at that time.
     """
 
     sample: CensoredSample
@@ -108,11 +111,14 @@ class CensoredEquations(CensoredLikelihood):
     chances: Array = None
     shift: Array = None
     other_minima: Rivals | None = None
+    leftover: Array = None
+    checks_tail: bool = static(default=False)
 
     def values(self, theta: Array) -> Array:
         if self.shift is not None:
             return replace(self, shift=None).values(theta[:-1]) - (theta[-1] * self.shift)[:, None]
-        return jax.vmap(self.equations, (None, 0), 1)(theta, self.sample.support(self.risks))
+        support = self.sample.support(self.risks, self.leftover)
+        return jax.vmap(self.equations, (None, 0), 1)(theta, support)
 
     @property
     def minimum(self) -> Array:
@@ -134,7 +140,8 @@ class CensoredEquations(CensoredLikelihood):
 
     def resample(self, key: Array) -> "CensoredEquations":
         sample = self.sample.redrawn(key, self.chances)
-        return fit_censored(self.equations, sample, self.solution.estimate, self.settings, 0)
+        start = self.solution.estimate
+        return fit_censored(self.equations, sample, start, self.settings, 0, self.leftover)
 
     @property
     def rivals(self) -> Rivals | None:
@@ -167,12 +174,42 @@ class CensoredEquations(CensoredLikelihood):
         return self.solve(self.values(self.solution.estimate))[1].scale
 
 
-@searching(lambda fit: fit.solution.status)
+@searching(lambda fit: fit.solution.status, ["tail"])
+def fit_lifetime_equations(
+    equations: Equations,
+    sample: CensoredSample,
+    start: Array,
+    settings: Settings,
+    status: Array,
+    tail: str | None,
+) -> CensoredEquations:
+    """`fit_censored`, unless an equation has no variance or needs the mass beyond the follow-up.
+
+    With `tail="last"` that mass lies at the largest time.
+    """
+    leftover = None if tail == "last" else leftover_place(sample)
+    fit = fit_censored(equations, sample, start, settings, status, leftover)
+    estimate, frame, status = fit.solution
+    theta = frozen(jnp.where(status == Status.CONVERGED, estimate, start))
+    values = fit.values(theta)
+    unseen = (values == values[:, :1]).all(1).any() & (status != Status.CONVERGED)
+    if tail != "last":
+        unseen |= fit.needs_tail(theta)
+    status = worst(status, first_status((unseen, Status.NOT_ESTIMABLE)))
+    solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, frame), status)
+    return replace(fit, solution=solution, checks_tail=tail != "last")
+
+
 def fit_censored(
-    equations: Equations, sample: CensoredSample, start: Array, settings: Settings, status: Array
+    equations: Equations,
+    sample: CensoredSample,
+    start: Array,
+    settings: Settings,
+    status: Array,
+    leftover: Array = None,
 ) -> CensoredEquations:
     """Fit equations in the lifetime. `status` is the input's own."""
-    fit = CensoredEquations(sample, sample.risks(), equations, None, settings)  # type: ignore[arg-type]
+    fit = CensoredEquations(sample, sample.risks(), equations, None, settings, leftover=leftover)  # type: ignore[arg-type]
     if len(jax.eval_shape(fit.values, start)) == len(start):
         theta, local, found = find_root(fit, start, settings, unique=False)
         theta = with_derivatives(moments_of, theta, local, found, fit)[0]

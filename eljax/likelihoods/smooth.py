@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
@@ -55,7 +56,8 @@ class SmoothLikelihood(Likelihood):
 
     def row_gram(self, theta: Array, frame: Array) -> Array:
         """Without equations to look at, that of a mean, whose rows all have the same slope."""
-        return jnp.diag(jnp.append(self.independent_units, jnp.ones(frame.shape[1])))
+        slopes = dot(pseudo_inverse(self.solution.frame)[0], frame)
+        return jax.scipy.linalg.block_diag(1.0 * self.nobs, dot(slopes.T, slopes))
 
     def planes(self, theta: Array, directions: Array) -> Planes | None:
         return None
