@@ -18,7 +18,7 @@ from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.derivatives import Optimum
 from eljax.solvers.profile.local import first_model, past_kinks, solve_locally, start_at
 from eljax.solvers.profile.local_model import LocalModel, Track
-from eljax.solvers.profile.problem import MOST_MINIMA, Problem
+from eljax.solvers.profile.problem import Problem
 from eljax.solvers.profile.trust_region import Iterate
 from eljax.solvers.search import doubt
 from eljax.solvers.search.curves import Curves
@@ -32,12 +32,14 @@ _RAYS, _SEEDS = 6, 16
 _TRY_EVERY, _FRESH = 3, 3
 # A basin matters if it is this much lower. A search is given up this far above the goal.
 _LOWER, _HOPELESS = 0.02, 30.0
+# A region that is a union over more basins than this is a failure.
+_MOST_BASINS = 16
 # An unbounded curve is drawn to this many times the distance of its first point.
 _DRAWN = 20.0
 
 
 class Edge(NamedTuple):
-    """Points of a boundary. Moving one by s `outwards` adds s × width + s² × fan / 2 to the area."""
+    """Points of a boundary. Moving one `outwards` by s adds (width + fan × s / 2) s of area."""
 
     optima: Optimum
     points: Array
@@ -60,6 +62,17 @@ class _Memory(NamedTuple):
     trying: Array  # whether fresh starts are made
     discovered: Array
     failed: Array
+
+    def with_basin(self, found: Array, theta: Array) -> "_Memory":
+        """The first row is the estimate's own basin, which the march may now have left."""
+        row = jnp.maximum(self.basin_count, 1)
+        changed = self._replace(
+            basins=self.basins.at[row].set(theta),
+            basin_count=row + 1,
+            discovered=jnp.bool_(True),
+            failed=self.failed | (row >= _MOST_BASINS),
+        )
+        return select(found, changed, self)
 
 
 class _Survey(NamedTuple):
@@ -93,7 +106,9 @@ def follow_edges(operands: tuple[Problem, Array]) -> Edge:
             evaluate,
             lambda memory: memory.discovered | memory.failed,
             *(state.curves, memory, places[k], headings[k], state.backwards),
+            may_sink=doubt.has_rival_basins(problem),
         )
+        memory = memory.with_basin(outcome.sunk & ~memory.discovered, memory.seed)
         again = memory.discovered
         backwards = outcome.escaped & ~state.backwards & (curves.used > state.curves.used)
         return _Survey(
@@ -114,7 +129,7 @@ def follow_edges(operands: tuple[Problem, Array]) -> Edge:
         )
 
     no, count = jnp.bool_(False), jnp.int32(0)
-    basins = jnp.tile(origin.theta, (MOST_MINIMA + 1, 1))
+    basins = jnp.tile(origin.theta, (_MOST_BASINS, 1))
     memory = _Memory(first_model(problem), origin.theta, no, basins, count, count, no, no, no)
     curves, memory, *_, unbounded = jax.lax.while_loop(
         lambda state: (state.next_seed < len(seeds)) & ~state.memory.failed,
@@ -179,19 +194,14 @@ def _profile_at(
     best, known, lowest_usual, failed = jax.lax.fori_loop(0, usual + fresh, search, state)
 
     discovered = best.value < jnp.minimum(lowest_usual, goal) - _LOWER
-    # The first row is the estimate's own basin, which the last point may now have left.
-    row = jnp.maximum(memory.basin_count, 1)
     near = best.value < goal + 1
     memory = memory._replace(
         known=select(near, known, memory.known),
         seed=jnp.where(near, best.theta, memory.seed),
         seeded=memory.seeded | near,
-        basins=jnp.where(discovered, memory.basins.at[row].set(best.theta), memory.basins),
-        basin_count=jnp.where(discovered, row + 1, memory.basin_count),
         steps=memory.steps + first_try,
-        discovered=memory.discovered | discovered,
-        failed=failed | (discovered & (row > MOST_MINIMA)),
-    )
+        failed=failed,
+    ).with_basin(discovered, best.theta)
     moves, height = dot(known.cheapest, axes), goal - origin.value
     hessian = dot(moves.T, dot(known.hessian, moves))
     return Height(

@@ -55,6 +55,7 @@ class Outcome(NamedTuple):
     closed: Array
     escaped: Array
     stuck: Array
+    sunk: Array  # the value fell away, and the march found itself inside the set
 
 
 class _Pen(NamedTuple):
@@ -98,6 +99,7 @@ def march(
     seed: Array,
     heading: Array,
     backwards: Array,
+    may_sink: bool,
 ) -> tuple[Curves, Any, Outcome]:
     """Go from `seed` along `heading` to the edge, and follow that until it closes or escapes."""
     first, sense = curves.used, jnp.where(backwards, -1.0, 1.0)
@@ -120,14 +122,16 @@ def march(
         )
         escaped = pen.size > _ESCAPED
         stuck = (pen.reversals > _MOST_REVERSALS) | (curves.used >= MOST_POINTS)
-        outcome = Outcome(closed, escaped, (stuck | (state.tries > 2 * MOST_POINTS)) & ~escaped)
-        done = closed | escaped | outcome.stuck | (on_ray & ~found) | interrupted(memory)
+        stuck |= state.tries > 2 * MOST_POINTS
+        sunk = may_sink & (pen.reversals > 1) & (height.excess < 0)
+        outcome = Outcome(closed, escaped, stuck & ~escaped & ~sunk, sunk & ~escaped)
+        done = closed | escaped | stuck | sunk | (on_ray & ~found) | interrupted(memory)
         headings = state.headings.at[row].set(pen.heading)
         return _March(curves, memory, pen, headings, state.tries + 1, outcome, done)
 
     no, count = jnp.bool_(False), jnp.int32(0)
     pen = _Pen(seed, heading, jnp.zeros(()), jnp.ones(()), count)
-    state = _March(curves, memory, pen, jnp.zeros(MOST_POINTS + 1), count, Outcome(no, no, no), no)
+    state = _March(curves, memory, pen, jnp.zeros(MOST_POINTS + 1), count, Outcome(no, no, no, no), no)
     state = jax.lax.while_loop(lambda state: ~state.done, advance, state)
     return state.curves, state.memory, state.outcome
 
