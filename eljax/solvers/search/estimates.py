@@ -30,8 +30,8 @@ from eljax.solvers.settings import Settings
 _GMM_TOL, _GMM_STEPS = 1e-2, 50
 # Rival minima of affine equations lie where the statistic is level, which is near its plateau.
 _SAFE_SHARE = 0.5
-# The minimum must lie this far below that.
-_MARGIN = 2.0
+# The minimum must lie this far below that, so that a 95% region knows of every rival.
+_MARGIN = 6.0
 # A search is given up this far above the best minimum, where no usual question would reach.
 _CEILING = 25.0
 # A minimum's statistic, solved afresh, agrees with the search's to this share.

@@ -20,9 +20,12 @@ from eljax.solvers.search.curves import MOST_POINTS, Curves
 
 # The angle in radians that a step aims to turn by, and the most that it may away from a corner.
 _TURN, _MOST_TURN = 0.1, 0.2
+# A step aims to miss its prediction by the first change in the value, and may by the second. The
+# value changes by 1 across the set, so however thin that is, its area keeps its digits.
+_MISS, _MOST_MISS = 0.02, 0.3
 # Steps, as shares of the distance from the origin or of 1.
 _SHORTEST, _LONGEST, _LONGEST_FAR = 1e-9, 0.15, 0.35
-# A step that fails at this share of what the curvature allows is at a corner.
+# A step that fails at this share of the first one tried is at a corner.
 _CORNER = 0.02
 # From the first distance on steps are longer, and beyond the second the set is unbounded: an
 # arm that goes much further can be narrower than rounding.
@@ -65,6 +68,7 @@ class _Pen(NamedTuple):
     heading: Array  # not reduced, so that it counts whole turns
     curvature: Array
     step: Array
+    first_step: Array  # that was tried from this point
     reversals: Array
 
     @property
@@ -78,7 +82,7 @@ class _Pen(NamedTuple):
 
     @property
     def at_corner(self) -> Array:
-        return (self.step <= _CORNER * self.natural_step) | (self.reversals > 0)
+        return (self.step <= _CORNER * self.first_step) | (self.reversals > 0)
 
 
 class _March(NamedTuple):
@@ -130,8 +134,10 @@ def march(
         return _March(curves, memory, pen, headings, state.tries + 1, outcome, done)
 
     no, count = jnp.bool_(False), jnp.int32(0)
-    pen = _Pen(seed, heading, jnp.zeros(()), jnp.ones(()), count)
-    state = _March(curves, memory, pen, jnp.zeros(MOST_POINTS + 1), count, Outcome(no, no, no, no), no)
+    pen = _Pen(seed, heading, jnp.zeros(()), jnp.ones(()), jnp.ones(()), count)
+    state = _March(
+        curves, memory, pen, jnp.zeros(MOST_POINTS + 1), count, Outcome(no, no, no, no), no
+    )
     state = jax.lax.while_loop(lambda state: ~state.done, advance, state)
     return state.curves, state.memory, state.outcome
 
@@ -167,12 +173,18 @@ def _step(
     tangent = jnp.arctan2(height.gradient[1], height.gradient[0]) + sense * np.pi / 2
     smooth = jnp.isfinite(tangent)
     bend = jnp.where(smooth, (tangent - chord + np.pi) % (2 * np.pi) - np.pi, 0.0)
-    found &= on_ray | pen.at_corner | (jnp.abs(bend) < _MOST_TURN)
+    miss = jnp.where(smooth, jnp.abs(t - guess) * pen.step * length(height.gradient), 0.0)
+    found &= on_ray | pen.at_corner | ((jnp.abs(bend) < _MOST_TURN) & (miss < _MOST_MISS))
     along = _unit(chord + bend)
     curvature = dot(along, dot(height.hessian, along)) / length(height.gradient)
-    moved = _Pen(place(t), chord + bend, jnp.where(smooth, curvature, 0.0), pen.step, jnp.int32(0))
-    longer = pen.step * jnp.where(smooth, 3.0, jnp.clip(_TURN / jnp.abs(t), 0.5, 2.0))
-    moved = moved._replace(step=jnp.fmin(jnp.where(on_ray, jnp.nan, longer), moved.natural_step))
+    moved = _Pen(
+        place(t), chord + bend, jnp.where(smooth, curvature, 0.0), pen.step, pen.step, jnp.int32(0)
+    )
+    longer = pen.step * jnp.clip(
+        jnp.where(smooth, jnp.cbrt(_MISS / miss), _TURN / jnp.abs(t)), 0.5, 3
+    )
+    step = jnp.fmin(jnp.where(on_ray, jnp.nan, longer), moved.natural_step)
+    moved = moved._replace(step=step, first_step=jnp.where(smooth, step, moved.natural_step))
 
     # At the tip of an arm or a crack that is too thin to see, the edge goes straight back.
     back = sense * jnp.where(height.excess > 0, np.pi, -np.pi) * (pen.reversals == 0)
