@@ -20,9 +20,12 @@ from eljax.solvers.search.curves import MOST_POINTS, Curves
 
 # The angle in radians that a step aims to turn by, and the most that it may away from a corner.
 _TURN, _MOST_TURN = 0.1, 0.2
-# A step aims to miss its prediction by the first change in the value, and may by the second. The
-# value changes by 1 across the set, so however thin that is, its area keeps its digits.
-_MISS, _MOST_MISS = 0.02, 0.3
+# A chord aims to stray from the edge by the first change in the value, and may by the second.
+# The value changes by 1 across the set, so however thin that is, its area keeps its digits.
+_MISS, _MOST_MISS = 0.03, 0.3
+# An arm ends where its width times its distance is below this: it has no area left to speak of,
+# and would soon be narrower than rounding.
+_THINNEST = 1e-6
 # Steps, as shares of the distance from the origin or of 1.
 _SHORTEST, _LONGEST, _LONGEST_FAR = 1e-9, 0.15, 0.35
 # A step that fails at this share of the first one tried is at a corner.
@@ -173,8 +176,12 @@ def _step(
     tangent = jnp.arctan2(height.gradient[1], height.gradient[0]) + sense * np.pi / 2
     smooth = jnp.isfinite(tangent)
     bend = jnp.where(smooth, (tangent - chord + np.pi) % (2 * np.pi) - np.pi, 0.0)
-    miss = jnp.where(smooth, jnp.abs(t - guess) * pen.step * length(height.gradient), 0.0)
+    miss = jnp.where(
+        smooth, (jnp.abs(t - guess) + jnp.abs(bend)) * pen.step * length(height.gradient), 0.0
+    )
     found &= on_ray | pen.at_corner | ((jnp.abs(bend) < _MOST_TURN) & (miss < _MOST_MISS))
+    too_thin = length(height.gradient) * _THINNEST > jnp.maximum(length(place(t)), 1.0)
+    found &= ~too_thin
     along = _unit(chord + bend)
     curvature = dot(along, dot(height.hessian, along)) / length(height.gradient)
     moved = _Pen(
@@ -187,7 +194,7 @@ def _step(
     moved = moved._replace(step=step, first_step=jnp.where(smooth, step, moved.natural_step))
 
     # At the tip of an arm or a crack that is too thin to see, the edge goes straight back.
-    back = sense * jnp.where(height.excess > 0, np.pi, -np.pi) * (pen.reversals == 0)
+    back = sense * jnp.where(too_thin | (height.excess > 0), np.pi, -np.pi) * (pen.reversals == 0)
     turned = pen._replace(
         heading=pen.heading + back, step=3 * pen.step, reversals=pen.reversals + 1
     )
