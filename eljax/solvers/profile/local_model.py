@@ -16,6 +16,8 @@ from eljax.solvers.linalg import cross, dot, eliminate, pseudo_inverse, whiten
 
 # Where the statistic is flat, the frame grows by at most the inverse root of this in a step.
 _LEAST_CURVATURE = 1e-6
+# At a far start the frame can be lopsided beyond rounding. It must then lose no direction.
+_LEAST_PIVOT = 1e-12
 # Relative pivots of the Hessian in the free directions between these two count as flat.
 _CONVEX, _SADDLE = 1e-10, -1e-6
 _CORRECTIONS = 6
@@ -130,7 +132,7 @@ def model_from(quantity: Any, theta: Array, last: LocalModel, expansion: Expansi
     # A direction without variance has a column of zeros, and must stay out of the way.
     idle = jnp.diag(2.0 * (frame == 0).all(axis=0))
     metric = (expansion.convex_hessian + idle) / 2 + _LEAST_CURVATURE * identity
-    rescale, _ = eliminate(metric)
+    rescale, _ = eliminate(metric, floor=_LEAST_PIVOT)
     frame, gradient = cross(frame, rescale), dot(rescale, expansion.gradient)
     hessian = cross(dot(rescale, expansion.hessian + idle), rescale)
 

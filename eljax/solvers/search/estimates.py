@@ -37,7 +37,7 @@ _CEILING = 25.0
 # A minimum's statistic, solved afresh, agrees with the search's to this share.
 _AGREEMENT = 1e-3
 # Nothing bounds the basins of equations that are not affine, so they always get this many starts.
-_NONLINEAR_STARTS = 12
+_NONLINEAR_STARTS = 16
 # Points in each of the three clouds.
 _CLOUD = 96
 # On the way to infinity the gradient fades while Newton's steps stay long, in standard errors.
@@ -183,16 +183,24 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
         affine = is_affine(model.moments, centre, frame)
         height = jnp.minimum(tally.best.value, _CEILING) + _MARGIN
         rescaled = jnp.vstack([twins, starts.rescalings(centre, _CLOUD, 2.0, free_signs=True)])
-        points = starts.interleaved(
-            starts.projective_cloud(chart, height, _CLOUD),
-            jax.lax.cond(
-                affine,
-                lambda: starts.shells(centre, frame, 1.0, 30.0, _CLOUD),
-                lambda: starts.along_valleys(model.moments, chart, frame, _CLOUD),
-            ),
-            rescaled[:_CLOUD],
-        )
-        order = starts.in_order(points, starts.screened(model, points), chart)
+        cloud = starts.projective_cloud(chart, height, _CLOUD)
+
+        def far_and_wide() -> tuple[Array, Array]:
+            valleys = starts.along_valleys(model.moments, chart, frame, _CLOUD)
+            points = starts.interleaved(valleys, cloud, rescaled[:_CLOUD])
+            # Far along a valley a few rows dwarf the rest, and the screen is no guide.
+            exact = jax.lax.map(model.exact, valleys)
+            values = starts.screened(model, points)
+            return points, values.at[::3].set(jnp.where(exact < jnp.inf, exact, jnp.inf))
+
+        def projective() -> tuple[Array, Array]:
+            points = starts.interleaved(
+                *jnp.split(starts.projective_cloud(chart, height, 3 * _CLOUD), 3)
+            )
+            return points, starts.screened(model, points)
+
+        points, values = jax.lax.cond(affine, projective, far_and_wide)
+        order = starts.in_order(points, values, chart)
         least = jnp.where(affine | (tally.trials > 1), 0, _NONLINEAR_STARTS).astype(jnp.int32)
         return starts.Starts.of(points[order[: starts.MOST_STARTS]])._replace(least=least)
 

@@ -28,7 +28,7 @@ _MISS, _MOST_MISS = 0.03, 0.3
 _THINNEST = 1e-6
 # Steps, as shares of the distance from the origin or of 1.
 _SHORTEST, _LONGEST, _LONGEST_FAR = 1e-9, 0.15, 0.35
-# A step that fails at this share of the first one tried is at a corner.
+# A step that fails at this share of the usual one is at a corner.
 _CORNER = 0.02
 # From the first distance on steps are longer, and beyond the second the set is unbounded: an
 # arm that goes much further can be narrower than rounding.
@@ -71,7 +71,8 @@ class _Pen(NamedTuple):
     heading: Array  # not reduced, so that it counts whole turns
     curvature: Array
     step: Array
-    first_step: Array  # that was tried from this point
+    usual_step: Array
+    width: Array  # of the set, roughly
     reversals: Array
 
     @property
@@ -85,7 +86,7 @@ class _Pen(NamedTuple):
 
     @property
     def at_corner(self) -> Array:
-        return (self.step <= _CORNER * self.first_step) | (self.reversals > 0)
+        return (self.step <= _CORNER * self.usual_step) | (self.reversals > 0)
 
 
 class _March(NamedTuple):
@@ -136,8 +137,8 @@ def march(
         headings = state.headings.at[row].set(pen.heading)
         return _March(curves, memory, pen, headings, state.tries + 1, outcome, done)
 
-    no, count = jnp.bool_(False), jnp.int32(0)
-    pen = _Pen(seed, heading, jnp.zeros(()), jnp.ones(()), jnp.ones(()), count)
+    no, count, one = jnp.bool_(False), jnp.int32(0), jnp.ones(())
+    pen = _Pen(seed, heading, jnp.zeros(()), one, one, one, count)
     state = _March(
         curves, memory, pen, jnp.zeros(MOST_POINTS + 1), count, Outcome(no, no, no, no), no
     )
@@ -180,21 +181,25 @@ def _step(
         smooth, (jnp.abs(t - guess) + jnp.abs(bend)) * pen.step * length(height.gradient), 0.0
     )
     found &= on_ray | pen.at_corner | ((jnp.abs(bend) < _MOST_TURN) & (miss < _MOST_MISS))
-    too_thin = length(height.gradient) * _THINNEST > jnp.maximum(length(place(t)), 1.0)
-    found &= ~too_thin
     along = _unit(chord + bend)
+    width = jnp.where(smooth, 1 / length(height.gradient), jnp.where(on_ray, t, pen.width))
     curvature = dot(along, dot(height.hessian, along)) / length(height.gradient)
-    moved = _Pen(
-        place(t), chord + bend, jnp.where(smooth, curvature, 0.0), pen.step, pen.step, jnp.int32(0)
-    )
+    moved = pen._replace(point=place(t), heading=chord + bend, width=width, reversals=jnp.int32(0))
+    moved = moved._replace(curvature=jnp.where(smooth, curvature, 0.0))
     longer = pen.step * jnp.clip(
         jnp.where(smooth, jnp.cbrt(_MISS / miss), _TURN / jnp.abs(t)), 0.5, 3
     )
     step = jnp.fmin(jnp.where(on_ray, jnp.nan, longer), moved.natural_step)
-    moved = moved._replace(step=step, first_step=jnp.where(smooth, step, moved.natural_step))
+    # The memory of longer steps keeps the march from creeping up to a corner for ever.
+    usual = jnp.clip(0.7 * pen.usual_step, step, moved.natural_step)
+    moved = moved._replace(step=step, usual_step=jnp.where(smooth, usual, moved.natural_step))
+    too_thin = width * moved.size < _THINNEST
+    found &= ~(too_thin & on_ray)
+    cut = moved._replace(heading=moved.heading + sense * np.pi, curvature=-moved.curvature)
+    moved = select(too_thin & (width < 0.99 * pen.width) & ~pen.at_corner, cut, moved)
 
     # At the tip of an arm or a crack that is too thin to see, the edge goes straight back.
-    back = sense * jnp.where(too_thin | (height.excess > 0), np.pi, -np.pi) * (pen.reversals == 0)
+    back = sense * jnp.where(height.excess > 0, np.pi, -np.pi) * (pen.reversals == 0)
     turned = pen._replace(
         heading=pen.heading + back, step=3 * pen.step, reversals=pen.reversals + 1
     )
