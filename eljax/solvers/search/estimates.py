@@ -15,7 +15,7 @@ from eljax.solvers.expansion import Surface
 from eljax.solvers.implicit import implicit, zeros_batched_like
 from eljax.solvers.linalg import dot
 from eljax.solvers.profile.continuation import Controls, Ending
-from eljax.solvers.profile.local import End, solve_locally
+from eljax.solvers.profile.local import End, solve_locally, start_at
 from eljax.solvers.profile.local_model import Track, length, model_at_estimate
 from eljax.solvers.profile.problem import Problem, Rivals
 from eljax.solvers.profile.trust_region import Iterate
@@ -32,12 +32,13 @@ _GMM_TOL, _GMM_STEPS = 1e-2, 50
 _SAFE_SHARE = 0.5
 # The minimum must lie this far below that, so that a 95% region knows of every rival.
 _MARGIN = 6.0
-# A search is given up this far above the best minimum, where no usual question would reach.
-_CEILING = 25.0
+# After a few steps, a search is given up this far above the best minimum, where no usual question
+# would reach.
+_PATIENCE, _CEILING = 4, 25.0
 # A minimum's statistic, solved afresh, agrees with the search's to this share.
 _AGREEMENT = 1e-3
 # Nothing bounds the basins of equations that are not affine, so they always get this many starts.
-_NONLINEAR_STARTS = 16
+_NONLINEAR_STARTS = 12
 # Points in each of the three clouds.
 _CLOUD = 96
 # On the way to infinity the gradient fades while Newton's steps stay long, in standard errors.
@@ -130,9 +131,15 @@ def _descend(
     def hopeless(state: Iterate) -> Array:
         here = state.here
         runs_off = (length(here.free_part(here.gradient)) < _FADED) & (jnp.abs(state.s) < 1e-9)
-        return (runs_off & (length(here.centring + here.escape) > _LONG)) | (here.value > ceiling)
+        runs_off &= length(here.centring + here.escape) > _LONG
+        if ceiling is None:
+            return runs_off
+        return runs_off | ((state.taken > _PATIENCE) & (here.value > ceiling))
 
-    end = solve_locally(problem, Track(jnp.zeros(1), jnp.ones(1)), Controls(steps, hopeless))
+    # A screened start stays in its basin best with no shift, or as little as will do.
+    unshifted = start_at(problem, point.at[-1].set(0.0), starts.RETREATS, gmm_steps == 0)
+    track, controls = Track(jnp.zeros(1), jnp.ones(1)), Controls(steps, hopeless)
+    end = solve_locally(problem, track, controls, None if ceiling is None else unshifted)
     status = first_status(
         (~usable, status),
         (end.ending == Ending.BLOCKED, Status.NOT_ESTIMABLE),
@@ -145,7 +152,7 @@ def _descend(
 def _local(operands: tuple[Any, Array, Settings]) -> tuple[Least, Array]:
     model, start, settings = operands
     steps = min(settings.max_steps, doubt.LOCAL_STEPS)
-    found, end, problem = _descend(model, start, steps, settings, steps, jnp.inf)
+    found, end, problem = _descend(model, start, steps, settings, steps, None)
     floor = _SAFE_SHARE * plateau(model, found.theta, found.frame)
     sure = is_affine(model.moments, found.theta, found.frame) & (found.value + _MARGIN < floor)
     unsure = (~sure | doubt.doubts_end(problem, end)) & (found.status != Status.INVALID_INPUT)
@@ -161,7 +168,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
         ceiling = tally.best.value + _CEILING
         found, end, _ = _descend(model, theta, gmm_steps, settings, settings.max_steps, ceiling)
         # Infinity competes with its plateau, and if it wins there is no estimate.
-        ran_off = (end.ending == Ending.ABANDONED) & (end.value <= ceiling)
+        ran_off = (end.ending == Ending.ABANDONED) & (end.value <= ceiling) & (end.lowest < jnp.inf)
         # A far start's shift can be so large that its rounding passes for a fit.
         real = jnp.abs(model.exact(found.theta) - end.value) < _AGREEMENT * (1 + end.value)
         found = found._replace(
@@ -176,33 +183,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
     def propose(tally: Tally) -> starts.Starts:
         known = tally.best.extra.status == Status.CONVERGED
         centre = jnp.where(known, tally.best.theta, start)
-        frame = model.frame_at(centre)
-        regular = jnp.isfinite(frame).all() & (jnp.diagonal(frame) != 0).all()
-        frame = jnp.where(regular, frame, jnp.diag(jnp.maximum(jnp.abs(centre), 1.0)) / 10)
-        chart, twins = Chart.at(model, centre, frame), starts.reflections(centre)
-        affine = is_affine(model.moments, centre, frame)
-        height = jnp.minimum(tally.best.value, _CEILING) + _MARGIN
-        rescaled = jnp.vstack([twins, starts.rescalings(centre, _CLOUD, 2.0, free_signs=True)])
-        cloud = starts.projective_cloud(chart, height, _CLOUD)
-
-        def far_and_wide() -> tuple[Array, Array]:
-            valleys = starts.along_valleys(model.moments, chart, frame, _CLOUD)
-            points = starts.interleaved(valleys, cloud, rescaled[:_CLOUD])
-            # Far along a valley a few rows dwarf the rest, and the screen is no guide.
-            exact = jax.lax.map(model.exact, valleys)
-            values = starts.screened(model, points)
-            return points, values.at[::3].set(jnp.where(exact < jnp.inf, exact, jnp.inf))
-
-        def projective() -> tuple[Array, Array]:
-            points = starts.interleaved(
-                *jnp.split(starts.projective_cloud(chart, height, 3 * _CLOUD), 3)
-            )
-            return points, starts.screened(model, points)
-
-        points, values = jax.lax.cond(affine, projective, far_and_wide)
-        order = starts.in_order(points, values, chart)
-        least = jnp.where(affine | (tally.trials > 1), 0, _NONLINEAR_STARTS).astype(jnp.int32)
-        return starts.Starts.of(points[order[: starts.MOST_STARTS]])._replace(least=least)
+        return _starts_about(model, centre, tally.best.value, tally.trials == 1)
 
     inner = jax.eval_shape(lambda: model.shifted(start, linearise(moments_of, start, model)).inner)
     inner = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), inner)
@@ -214,3 +195,26 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
     floor = jnp.minimum(_SAFE_SHARE * plateau(model, found.theta, frame), found.value + _CEILING)
     rivals = Rivals(thetas, values, jnp.minimum(floor, values.min()))
     return found._replace(frame=frame, rivals=rivals)  # type: ignore[no-any-return]
+
+
+def _starts_about(model: Any, centre: Array, value: Array, early: Array) -> starts.Starts:
+    """Screened starts about the best point so far."""
+    frame = model.frame_at(centre)
+    regular = jnp.isfinite(frame).all() & (jnp.diagonal(frame) != 0).all()
+    frame = jnp.where(regular, frame, jnp.diag(jnp.maximum(jnp.abs(centre), 1.0)) / 10)
+    chart, affine = Chart.at(model, centre, frame), is_affine(model.moments, centre, frame)
+    cloud = starts.projective_cloud(chart, jnp.minimum(value, _CEILING) + _MARGIN, 2 * _CLOUD)
+    rescaled = jnp.vstack([starts.reflections(centre), starts.rescalings(centre, _CLOUD, 2, True)])
+    points = jnp.where(affine, cloud, starts.interleaved(rescaled[:_CLOUD], cloud[:_CLOUD]))
+    points = points[starts.in_order(points, starts.screened(model, points), chart)]
+
+    def with_valleys() -> Array:
+        # Far along a valley a few rows dwarf the rest, and the screen is no guide.
+        valleys = starts.along_valleys(model.moments, chart, frame, _CLOUD)
+        exact = jax.lax.map(model.exact, valleys)
+        order = starts.by_catchment(valleys, jnp.where(jnp.isnan(exact), jnp.inf, exact), chart)
+        return starts.interleaved(valleys[order[: count // 2]], points[: count // 2])
+
+    count = starts.MOST_STARTS
+    chosen = starts.Starts.of(jax.lax.cond(affine, lambda: points[:count], with_valleys))
+    return chosen._replace(least=jnp.int32(_NONLINEAR_STARTS) * (early & ~affine))

@@ -204,8 +204,10 @@ def _explore(
     number, *_, piece, survey = jax.lax.while_loop(lambda state: state[0] < 2, leg, state)
     # The second leg may have found another basin, whose end lies beyond the first's.
     piece = jax.tree.map(lambda x: x[jnp.argsort(piece.ends.s)], piece)
+    # Elsewhere, a piece that is blocked both ways where it starts is beyond floating point.
+    stuck = start.wanted & ~piece.reached.any() & (jnp.ptp(piece.ends.s) < _SAME * error)
     grown, fitted = pieces.including(piece, _SAME * error)
-    return select(number == 2, _Survey(grown, survey.failed | ~fitted, survey.concavity), survey)
+    return select(number == 2, _Survey(grown, survey.failed | stuck | ~fitted, survey.concavity), survey)
 
 
 def _longest(

@@ -19,7 +19,7 @@ MOST_STARTS = 32
 # Newton steps that take a point onto a curved hypothesis, and the standard errors it may miss by.
 _PROJECTIONS, _ON_HYPOTHESIS = 8, 1e-3
 # So many parameters are scanned, out to so many standard errors, with so many steps on the rest.
-_SCANNED, _FURTHEST, _GMM_STEPS = 3, 1000.0, 3
+_SCANNED, _FURTHEST, _GMM_STEPS = 3, 3000.0, 3
 # A start outside the hull is moved halfway to the estimate this many times.
 RETREATS = 5
 # Cells can be listed for this many rows. An array longer than the second figure is not padding
@@ -145,22 +145,26 @@ def screened(surface: Any, points: Array) -> Array:
 
 
 def in_order(points: Array, values: Array, chart: Chart) -> Array:
-    """The order in which to try points: the screen's valleys, and an even spread, by turns.
+    """The order in which to try points: the screen's dips, and an even spread, by turns.
 
-    A point marks a valley if many others are nearer than any better one (Törn and Viitanen, 1992).
     The screen cannot see the hull, so the points as they come get every other turn.
     """
+    turn = jnp.argsort(by_catchment(points, values, chart))
+    return jnp.argsort(jnp.minimum(2 * turn, 2 * jnp.arange(len(points)) + 1))
+
+
+def by_catchment(points: Array, values: Array, chart: Chart) -> Array:
+    """The order of points by how many are nearer than any better one (Törn and Viitanen, 1992)."""
     sizes = jnp.sqrt((chart.axes**2).sum(1))
     x = (points - chart.theta - dot(chart.axes, chart.centre)) / jnp.where(sizes > 0, sizes, 1.0)
     x = jnp.nan_to_num(jnp.column_stack([jnp.ones(len(x)), x]))
     x /= jnp.sqrt((x**2).sum(1, keepdims=True))
-    nearness, index = x @ x.T, jnp.arange(len(x))
+    nearness = x @ x.T
     # Points that coincide, as on a hypothesis of few dimensions, must not each count.
     ranks = jnp.argsort(jnp.argsort(values))
     nearest_better = jnp.where(ranks < ranks[:, None], nearness, -2.0).max(1, keepdims=True)
     catchment = jnp.where(jnp.isfinite(values), (nearness > nearest_better).sum(1), -1)
-    turn = jnp.argsort(jnp.argsort(ranks - len(x) * catchment))
-    return jnp.argsort(jnp.minimum(2 * turn, 2 * index + 1))
+    return jnp.argsort(ranks - len(x) * catchment)
 
 
 def interleaved(*clouds: Array) -> Array:
