@@ -95,8 +95,9 @@ def test_a_ratio_whose_denominator_may_be_zero():
     for ratio in (4.0, 300.0, -20.0):  # the last lies across the pole
         assert_allclose(fit.test(lambda m, r=ratio: m[0] / m[1] - r).statistic, by_fieller(ratio))
     interval = fit.confint(lambda m: m[0] / m[1])
-    assert interval.high[0] == np.inf
-    assert_allclose(by_fieller(interval.low[0]), stats.chi2.ppf(0.95, 1))
+    assert (interval.low[0], interval.high[0]) == (-np.inf, np.inf)
+    inner = interval.pieces[0, :2].ravel()[1:3]
+    assert_allclose([by_fieller(end) for end in inner], stats.chi2.ppf(0.95, 1))
 
 
 def test_steep_functions_have_the_ends_that_the_parameter_has():

@@ -71,7 +71,11 @@ def _null_statistic(key: Array, operands: Any, method: Any) -> Array:
 
 def _largest(key: Array, world: Likelihood, truths: list[Any], method: Any) -> Array:
     resample = world.resample(key)
-    if not truths:
-        return jnp.where(is_ok(resample.solution.status), resample.minimum, jnp.nan)
-    answers = map_items(lambda t: constrain(resample, t[0], t[1], method=method)[0], truths)
-    return jnp.where(is_ok(answers.status.max()), answers.statistic.max(), jnp.nan)
+    statistic, status = resample.minimum, resample.solution.status
+    if truths:
+        answers = map_items(lambda t: constrain(resample, t[0], t[1], method=method)[0], truths)
+        statistic, status = answers.statistic.max(), answers.status.max()
+    # A resample with too many equations can be outside the hull at every parameter value. It has
+    # no fit, but that is an answer, and no failure.
+    outside = resample.minimum == jnp.inf
+    return jnp.where(outside, jnp.inf, jnp.where(is_ok(status), statistic, jnp.nan))

@@ -9,7 +9,7 @@ from eljax.base.pytree import Array, is_traced, namespace, record, static, to_ho
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
 from eljax.inference import plots, questions
 from eljax.inference.calibration import Procedure
-from eljax.inference.references import failure_notes
+from eljax.inference.references import bootstrap_notes
 from eljax.inference.simultaneous import common_critical
 from eljax.inference.tables import Result, Table, percent
 from eljax.inference.targets import Target
@@ -53,7 +53,9 @@ class Intervals(Result):
     def _table(self) -> Table:
         columns = {"estimate": self.estimate, "low": self.low, "high": self.high}
         title = f"{percent(self.level)}{self.kind} intervals"
-        notes = piece_notes(self.names, self.pieces) + failure_notes(self.n_failed)
+        notes = piece_notes(self.names, self.pieces) + bootstrap_notes(
+            self.n_failed, self.critical_value
+        )
         columns["status"] = self.status
         return Table(title, columns, np.shape(self.level), self.names, notes)
 
@@ -91,7 +93,7 @@ def inversion_status(status: Array, critical: Array, estimate: Array, *numbers: 
 def one_interval(procedure: Procedure, quantity: Quantity, critical: Array) -> tuple[Array, ...]:
     """The estimate, the two ends, the pieces, the critical value and the status."""
     ends, estimate = procedure.invert(quantity, critical)
-    low, high, status, pieces = *ends[:3], ends.padded_pieces()
+    (low, high, status, _), pieces = ends, ends.padded_pieces()
     if not is_traced((low, critical)) and status == 0 and low <= high and critical < np.inf:
         return estimate, low, high, pieces, critical, status
     # An infinite critical value accepts everything, even what is outside the hull.

@@ -188,8 +188,15 @@ def check_level(level: Any) -> Array:
     raise ValueError(f"`level` must be one number between 0 and 1, such as 0.95: got {level!r}.")
 
 
-def failure_notes(n_failed: Array | None) -> tuple[str, ...]:
-    """What a table says of a bootstrap's failed resamples."""
-    if n_failed is None or not np.any(n_failed):
-        return ()
-    return (f"{np.sum(n_failed):,} resamples failed, and count as infinite.",)
+def bootstrap_notes(n_failed: Array | None, critical: Array = 0.0) -> tuple[str, ...]:
+    """What a table says of a bootstrap's failed resamples, and of a critical value that is inf."""
+    notes = []
+    if n_failed is not None and np.any(n_failed):
+        notes.append(f"{np.sum(n_failed):,} resamples failed, and count as infinite.")
+    if n_failed is not None and np.isinf(critical).any():
+        notes.append(
+            "Every value is accepted where the critical value is infinite: there are too few "
+            "resamples, or too many are outside the convex hull. Use more, fewer equations, or "
+            "`adjusted=True`."
+        )
+    return tuple(notes)

@@ -15,7 +15,7 @@ from eljax.inference import plots, questions
 from eljax.inference.calibration import Procedure
 from eljax.inference.intervals import inversion_status
 from eljax.inference.layout import coordinates
-from eljax.inference.references import failure_notes
+from eljax.inference.references import bootstrap_notes
 from eljax.inference.tables import Result, Table, percent
 from eljax.inference.targets import Target, together
 from eljax.likelihoods.base import TIE, Likelihood
@@ -86,7 +86,10 @@ class Region(Result):
     def _table(self) -> Table:
         kind = f"{percent(self.level)}{questions.method_name(self.method)}"
         columns = {"area": self.area, "critical_value": self.critical_value, "status": self.status}
-        title, notes = f"{kind} region for {' and '.join(self.names)}", failure_notes(self.n_failed)
+        title, notes = (
+            f"{kind} region for {' and '.join(self.names)}",
+            bootstrap_notes(self.n_failed, self.critical_value),
+        )
         return Table(title, columns, np.shape(self.status), notes=notes)
 
 

@@ -24,7 +24,7 @@ _SHARES = (np.arange(1, _BINS + 1) / _BINS) ** 2
 def common_critical(
     procedure: Procedure, quantities: Sequence[Quantity], level: Array
 ) -> tuple[Array, Array | None]:
-    """The value that all the statistics stay below with chance `level`, and the failed resamples."""
+    """The value that all the statistics stay below with chance `level`, and `n_failed`."""
     likelihood, rows, method, calibration = procedure
     if not isinstance(calibration, Bootstrap):
         return _by_normal_limit(procedure, quantities, level), None

@@ -9,7 +9,7 @@ from eljax.base.status import nan_unless_ok, worst
 from eljax.inference import questions
 from eljax.inference.calibration import Procedure
 from eljax.inference.intervals import one_interval, piece_notes, raise_for_rows
-from eljax.inference.references import failure_notes
+from eljax.inference.references import bootstrap_notes
 from eljax.inference.tables import Result, Table, percent
 from eljax.inference.targets import Target
 from eljax.inference.tests import Test, statistic_at
@@ -30,6 +30,7 @@ class Summary(Result):
     low: Array
     high: Array
     pieces: Array
+    critical_value: Array
     statistic: Array
     pvalue: Array
     status: Array
@@ -55,7 +56,9 @@ class Summary(Result):
                 f"Over-identification: statistic {float(test.statistic):.4g} on {test.df} df, "
                 f"chi-square p-value {float(test.pvalue):.4g}."
             )
-        notes += piece_notes(self.names, self.pieces) + failure_notes(self.n_failed)
+        notes += piece_notes(self.names, self.pieces) + bootstrap_notes(
+            self.n_failed, self.critical_value
+        )
         columns = {key: getattr(self, key) for key in keys}
         return Table(title, columns, stack, self.names, (*notes, *self.notes))
 
@@ -77,15 +80,16 @@ def summarise(
         statistic, _, tested, weights = statistic_at(procedure, quantity, np.zeros(1))
         reference = procedure.reference(quantity, weights)
         calibrations.append(reference.name)
-        *interval, _, status = one_interval(procedure, quantity, reference.critical(level))
+        *interval, status = one_interval(procedure, quantity, reference.critical(level))
         status = worst(status, tested)
         numbers = (*interval, statistic, reference.tail(statistic))
         return (*(nan_unless_ok(status, number) for number in numbers), status, reference.failures)
 
-    estimate, *numbers, status, n_failed = procedure.each(row, quantities)
+    estimate, low, high, pieces, critical, *test, status, n_failed = procedure.each(row, quantities)
     raise_for_rows(procedure, status, names, "The summary")
     return Summary(
-        *(estimate, se, *numbers, status, n_failed, level, nobs, overidentification),
+        *(estimate, se, low, high, pieces, critical, test[0], test[1], status, n_failed),
+        *(level, nobs, overidentification),
         names=names,
         method=questions.method_name(procedure.method),
         calibration=" or ".join(dict.fromkeys(calibrations)),

@@ -11,7 +11,7 @@ from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
 from eljax.inference import plots, questions
 from eljax.inference.calibration import Procedure
 from eljax.inference.layout import Layout
-from eljax.inference.references import ChiSquare, Reference, check_level, failure_notes
+from eljax.inference.references import ChiSquare, Reference, bootstrap_notes, check_level
 from eljax.inference.tables import Result, Table
 from eljax.likelihoods.quantities import Quantity
 
@@ -93,7 +93,7 @@ class Test(Result):
         notes = []
         if self.chi2_weights is not None and not np.ndim(self.status):
             notes.append(f"Weights: {', '.join(f'{w:.4g}' for w in np.asarray(self.chi2_weights))}")
-        notes += failure_notes(self.n_failed)
+        notes += bootstrap_notes(self.n_failed)
         title = f"{self.title}, calibrated by {self.reference.name}"
         columns["status"] = self.status
         return Table(title, columns, np.shape(self.status), notes=tuple(notes))

@@ -14,7 +14,6 @@ from eljax.likelihoods.equations import Equations
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.likelihoods.tails import TailChecked, leftover_place
 from eljax.solvers.censored import Curvature, Tilt, attach_derivatives, solve_censored, statistic
-from eljax.solvers.dual import not_negative
 from eljax.solvers.expansion import Expansion
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot, eliminate, whiten
@@ -215,7 +214,7 @@ def fit_censored(
         theta = with_derivatives(moments_of, theta, local, found, fit)[0]
     else:
         theta, least, *_, rivals, found = least_statistic(fit, start, settings)
-        fit = replace(fit, least=nan_unless_ok(found, not_negative(least)), other_minima=rivals)
+        fit = replace(fit, least=least, other_minima=rivals)
     frame, _, regular = _sandwich(fit, theta)
     singular = first_status(((found == Status.CONVERGED) & ~regular, Status.SINGULAR))
     status = worst(found, singular, status)

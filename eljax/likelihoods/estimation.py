@@ -9,7 +9,7 @@ from eljax.base.pytree import Array
 from eljax.base.status import Status, nan_unless_ok
 from eljax.likelihoods.base import Solution
 from eljax.likelihoods.sample import Sample
-from eljax.solvers.dual import Multiplier, not_negative
+from eljax.solvers.dual import Multiplier
 from eljax.solvers.implicit import frozen
 from eljax.solvers.profile.problem import Rivals
 from eljax.solvers.roots import Linearisation, linearise, moments_of, with_derivatives
@@ -53,5 +53,5 @@ def _overidentified(sample: Sample, start: Array, settings: Settings) -> Estimat
     final = linearise(moments_of, found.theta, sample)
     status = jnp.where(found.status == Status.CONVERGED, final.status, found.status)
     fit = _gather(found.theta, final.frame, final, status)
-    minimum = nan_unless_ok(status, not_negative(found.value))
+    minimum = found.value * jnp.where(status == found.status, 1.0, jnp.nan)
     return fit._replace(minimum=minimum, inner=found.inner, rivals=found.rivals)

@@ -73,10 +73,11 @@ class SmoothLikelihood(Likelihood):
             theta = jnp.zeros(estimate.shape).at[quantity.involved].set(value)
             direct = self.at(theta)
         if direct is None:
-            theta, *direct = minimise(self._problem(quantity), value)
+            theta, statistic, status = minimise(self._problem(quantity), value)
+        else:
+            statistic, status = direct
         if quantity.selects:
             theta = theta.at[quantity.involved].set(value)
-        statistic, status = direct
         wrong_fit = is_below(statistic, self.minimum, self.settings.tol)
         status = first_status((wrong_fit, Status.NOT_CONVERGED), otherwise=status)
         return Constrained(not_negative(statistic - self.minimum), theta, status)

@@ -40,7 +40,7 @@ class Design(NamedTuple):
 
 def callers_variables() -> Mapping[str, Any]:
     """The variables where the model that calls this was itself called."""
-    frame = sys._getframe(1).f_back
+    frame = sys._getframe(2).f_back  # past the model, and the wrapper of every public function
     return ChainMap(frame.f_locals, frame.f_globals) if frame else {}
 
 

@@ -30,7 +30,7 @@ def make_settings(
         changes["tol"] = float(tol)
     if optimizer is not None:
         if not (
-            hasattr(optimizer, "update") and (hasattr(optimizer, "init") or is_jaxopt(optimizer))
+            is_jaxopt(optimizer) or (hasattr(optimizer, "init") and hasattr(optimizer, "update"))
         ):
             raise TypeError(
                 "`optimizer` must be an optax transformation, such as `optax.lbfgs()`, or a "

@@ -106,7 +106,7 @@ def moments_of(theta: Array, model: Any) -> tuple[Array, Array]:
 def search_root(
     moments: MomentFunction, start: Array, operands: Any, settings: Settings, limit: Array
 ) -> tuple[Array, Linearisation, Array]:
-    """After `limit` steps at most: the point, its linearisation and a status, with no derivatives."""
+    """Within `limit` steps: the point, its linearisation and a status, without derivatives."""
     start, operands = frozen((start, operands))
 
     def newton_step(state: _Search) -> Array:

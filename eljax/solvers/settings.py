@@ -24,7 +24,6 @@ class Settings:
 
 
 def is_jaxopt(optimizer: Any) -> bool:
-    """Whether it is a jaxopt solver of unconstrained minimisation, or the class of one."""
-    return hasattr(optimizer, "init_state") and "fun" in getattr(
-        optimizer, "__dataclass_fields__", ()
-    )
+    """Whether it is a jaxopt minimiser: its class, a `partial` of that, or an instance."""
+    solver = getattr(optimizer, "func", optimizer)
+    return hasattr(solver, "init_state") and "fun" in getattr(solver, "__dataclass_fields__", ())

@@ -121,7 +121,7 @@ def continuation(
         iterate = iterate._replace(lowest=jnp.where(start.wanted, jnp.inf, iterate.lowest))
     first = carry_on(iterate, jnp.bool_(False), start, jnp.int32(0))
     if known.has_free_directions:
-        _, (_, decrement, carried) = run_newton(step, *first, settings.tol, controls.max_steps)
+        _, (_, decrement, carried) = run_newton(step, first, settings.tol, controls.max_steps)
     else:  # With nothing to profile out it only finds a root, and is spared importing jaxopt.
         _, carried, decrement = jax.lax.while_loop(
             lambda state: (state[2] > settings.tol) & (state[1][0].taken < controls.max_steps),

@@ -75,7 +75,8 @@ class LocalModel(NamedTuple):
 
     @property
     def usable(self) -> Array:
-        return jnp.isfinite(self.value + dot(self.gradient, self.centring) + self.cheapest.sum())
+        steps = dot(self.gradient, self.centring) + self.cheapest.sum()
+        return jnp.isfinite(self.value + steps + self.level.sum())
 
     @property
     def axes(self) -> Array:

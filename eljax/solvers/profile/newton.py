@@ -23,17 +23,17 @@ class NewtonState(NamedTuple):
 
 
 def run_newton(
-    step: Step, theta: Array, carried: Any, decrement: Array, tol: float, max_steps: int
+    step: Step, first: tuple[Array, Any, Array], tol: float, max_steps: int
 ) -> tuple[Array, NewtonState]:
-    """Step from `theta` until the decrement is at most `tol`, or `max_steps` are taken."""
+    """Step from `first` until the decrement is at most `tol`, or `max_steps` are taken."""
     # The first of jaxopt's iterations stands still: see `update`.
     solver = _solver_class()(step, maxiter=max_steps + 1, tol=tol)
-    return solver.run(theta, carried, decrement)  # type: ignore[no-any-return]
+    return solver.run(*first)  # type: ignore[no-any-return]
 
 
 def jaxopt_solver_for(optimizer: Any, function: Callable[..., Array]) -> Any:
     """A user's jaxopt solver, with its own options, set to minimise `function`."""
-    if isinstance(optimizer, type):
+    if callable(optimizer):
         return optimizer(fun=function)
     return dataclasses.replace(optimizer, fun=function, value_and_grad=False, has_aux=False)
 

@@ -88,8 +88,8 @@ def judge_step(
     astray = length(dot(here.shortest, bend))
     astray /= forward + jnp.sqrt(here.size(state.centring)) / 1000 + 8 * here.noise + 1e-300
     kept = there.usable & (astray < 0.2) & (miss <= slack)
-    if careful:
-        kept &= ~_may_hide_rejection(here, there, track, state.s_step)
+    if careful and track.goal is not None:
+        kept &= ~_may_hide_rejection(here, there, track.direction, track.goal, state.s_step)
     easy = kept & (miss <= slack / 4) & (astray < 0.02)
 
     def adapt(limit: Array, used: Array) -> Array:
@@ -100,13 +100,15 @@ def judge_step(
     return kept, adapt(state.radius, centring), adapt(state.stride, forward)
 
 
-def _may_hide_rejection(here: LocalModel, there: LocalModel, track: Track, step: Array) -> Array:
+def _may_hide_rejection(
+    here: LocalModel, there: LocalModel, direction: Array, goal: Array, step: Array
+) -> Array:
     """Whether a step from an accepted point went over a hill whose tangents meet above the goal."""
     first, last = (x.value + x.change(x.centring) for x in (here, there))
-    rise, fall = (step * dot(x.gradient, dot(x.cheapest, track.direction)) for x in (here, there))
+    rise, fall = (step * dot(x.gradient, dot(x.cheapest, direction)) for x in (here, there))
     meeting = jnp.clip((last - first - fall) / (rise - fall), 0.0, 1.0)
     top = jnp.fmax(first + meeting * rise, last)
-    ceiling = track.goal * (1 + _GOAL_SHARE)
+    ceiling = goal * (1 + _GOAL_SHARE)
     return (step > 0) & (first <= ceiling) & (fall < 0) & (top > ceiling)
 
 

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array, record, replace
-from eljax.base.status import Status, first_status
+from eljax.base.status import Status, first_status, nan_unless_ok
+from eljax.solvers.dual import not_negative
 from eljax.solvers.expansion import Surface
 from eljax.solvers.implicit import implicit, zeros_batched_like
 from eljax.solvers.linalg import dot
@@ -99,10 +100,15 @@ class Least(NamedTuple):
 
 
 def least_statistic(model: Overidentified, start: Array, settings: Settings) -> Least:
-    """The minimum over the parameters, with its derivatives."""
+    """The minimum over the parameters, with its derivatives.
+
+    It is inf, and NOT_ESTIMABLE, where every parameter value that was reached is outside the hull.
+    """
     found = escalate(_local, _global, (model, start, settings), settings.effort)
     root, valid = (zeros_batched_like(found.theta), found.value), found.status == Status.CONVERGED
     offset, value = implicit(_stationary, root, (model, found), valid)
+    value = nan_unless_ok(found.status, not_negative(value))
+    value = jnp.where(found.status == Status.NOT_ESTIMABLE, jnp.inf, value)
     return found._replace(theta=found.theta + dot(found.frame, offset), value=value)
 
 
@@ -205,7 +211,7 @@ def _starts_about(model: Any, centre: Array, value: Array, early: Array) -> star
     chart, affine = Chart.at(model, centre, frame), is_affine(model.moments, centre, frame)
     cloud = starts.projective_cloud(chart, jnp.minimum(value, _CEILING) + _MARGIN, 2 * _CLOUD)
     rescaled = jnp.vstack([starts.reflections(centre), starts.rescalings(centre, _CLOUD, 2, True)])
-    points = jnp.where(affine, cloud, starts.interleaved(rescaled[:_CLOUD], cloud[:_CLOUD]))
+    points: Array = jnp.where(affine, cloud, starts.interleaved(rescaled[:_CLOUD], cloud[:_CLOUD]))
     points = points[starts.in_order(points, starts.screened(model, points), chart)]
 
     def with_valleys() -> Array:

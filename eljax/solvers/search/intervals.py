@@ -207,7 +207,9 @@ def _explore(
     # Elsewhere, a piece that is blocked both ways where it starts is beyond floating point.
     stuck = start.wanted & ~piece.reached.any() & (jnp.ptp(piece.ends.s) < _SAME * error)
     grown, fitted = pieces.including(piece, _SAME * error)
-    return select(number == 2, _Survey(grown, survey.failed | stuck | ~fitted, survey.concavity), survey)
+    return select(
+        number == 2, _Survey(grown, survey.failed | stuck | ~fitted, survey.concavity), survey
+    )
 
 
 def _longest(

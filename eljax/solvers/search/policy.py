@@ -94,7 +94,7 @@ def searching(
 
             return compiled(run, static_argnames)
 
-        both, local, thorough = map(staged, ("as needed", "local", "global"))
+        both, local, thorough = staged("as needed"), staged("local"), staged("global")
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> T:

@@ -74,6 +74,6 @@ def _local(operands: tuple[Problem, Array]) -> tuple[Edge, Array]:
     fans = jnp.full(_RAYS, cell * _ANGLE / repeats)
     points = origin.level + radii[:, None] * outwards
     each = optima._replace(s=0 * radii), points, outwards, radii > 0, fans * radii, fans, 0 * points
-    each = jax.tree.map(lambda x: jnp.repeat(x, repeats, axis=0), each)
-    edge = Edge(*each, cell * _ANGLE * dot(radii, radii) / 2, jnp.int32(Status.CONVERGED))
+    area, status = cell * _ANGLE * dot(radii, radii) / 2, jnp.int32(Status.CONVERGED)
+    edge = Edge._make([*jax.tree.map(lambda x: jnp.repeat(x, repeats, axis=0), each), area, status])
     return edge, unsure & origin.independent.all() & doubt.is_sound(problem, frozen(goal))

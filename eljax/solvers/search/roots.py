@@ -44,7 +44,7 @@ def find_root(model: Any, start: Array, settings: Settings, unique: bool) -> Roo
 
 
 def _leverage(model: Any, theta: Array, whitener: Array) -> Array:
-    """The rows' mean leverage, weighted by itself: about 1 / the rows that each equation rests on."""
+    """The rows' mean leverage, weighted by itself: about 1 / the rows behind an equation."""
     values, weights = model.moments(theta)
     return dot((dot(whitener, values) ** 2).sum(0) ** 2, weights) / len(values)
 
