@@ -60,7 +60,7 @@ def fit(
         cluster: Labels, or the name of a column of them. The equations are summed by cluster.
         divergence: "el", "et" (exponential tilting) or "euclidean".
         adjusted: Whether to add the point that keeps every hypothesis inside the convex hull.
-        optimizer: An optax transformation to use in place of Newton's method.
+        optimizer: An optax transformation or a jaxopt solver, to use in place of Newton's method.
         max_steps: The most iterations of each solver.
         tol: The squared Newton decrement at which a solver takes its last step.
 
