@@ -8,16 +8,16 @@ from eljax import equations
 from eljax.base.errors import ConvergenceError
 from eljax.base.public import standardise
 from eljax.base.status import Status
-from eljax.batch.reading import read_checkpoint
+from eljax.batch.checkpoints.reading import read_checkpoint
 from eljax.batch.simulate import simulate
-from eljax.inference.bootstrap import Bootstrap
-from eljax.inference.calibration import Empirical
+from eljax.inference.calibration.bootstrap import Bootstrap
+from eljax.inference.calibration.procedure import Empirical
 from eljax.inference.fit import Fit
-from eljax.inference.intervals import Intervals
-from eljax.inference.regions import Region
-from eljax.inference.summary import Summary
-from eljax.inference.tests import Test
-from eljax.likelihoods.plugin import Plugin
+from eljax.inference.results.intervals import Intervals
+from eljax.inference.results.regions import Region
+from eljax.inference.results.summary import Summary
+from eljax.inference.results.tests import Test
+from eljax.likelihoods.moments.plugin import Plugin
 from eljax.models import censored
 from eljax.models.custom import fit, log_ratio
 from eljax.models.drm import DensityRatioFit, drm
@@ -25,7 +25,7 @@ from eljax.models.join import join
 from eljax.models.means import correlation, mean, means, variance
 from eljax.models.quantile import quantile
 from eljax.models.regression import glm, iv, lm
-from eljax.solvers.dual import Dual, solve_dual
+from eljax.solvers.dual.maximum import Dual, solve_dual
 
 jax.config.update("jax_enable_x64", True)
 

@@ -15,7 +15,7 @@ import numpy as np
 
 import eljax as el
 from eljax.batch import job
-from eljax.batch.journal import Writer
+from eljax.batch.checkpoints.journal import Writer
 
 DATA = np.random.default_rng(0).exponential(size=30)
 

@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 
 import eljax as el
 from eljax.solvers import recurrences
-from eljax.solvers.product_limit import sort_rows
+from eljax.solvers.survival.product_limit import sort_rows
 
 
 def lifetimes(seed, n=60, rate=0.6):

@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import eljax as el
-from eljax.models.containers import aligned, as_numbers
-from eljax.models.data import as_samples, bucket, prepare
-from eljax.models.designs import read_design
+from eljax.inputs.containers import aligned, as_numbers
+from eljax.inputs.regression.designs import read_design
+from eljax.inputs.rows import as_samples, bucket, prepare
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ from scipy import stats
 
 import eljax as el
 from eljax.likelihoods.resampling import draw_counts
-from eljax.solvers.divergences import DIVERGENCES
-from eljax.solvers.logarithm import log1p
+from eljax.solvers.dual.divergences import DIVERGENCES
+from eljax.solvers.dual.logarithm import log1p
+from eljax.solvers.dual.resamples import shared_statistic
 from eljax.solvers.settings import Settings
-from eljax.solvers.shared_dual import shared_statistic
 
 RANDOM = np.random.default_rng(0)
 G = RANDOM.gamma(2.0, size=(60, 3)) - 1.9

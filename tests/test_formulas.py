@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import eljax as el
-from eljax.models.designs import read_design
+from eljax.inputs.regression.designs import read_design
 
 N = 48
 RNG = np.random.default_rng(0)

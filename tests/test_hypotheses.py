@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from eljax.inference.constraints import MAX_LENGTH, parse_constraints
-from eljax.inference.hypotheses import read_hypothesis
-from eljax.inference.layout import Layout
-from eljax.inference.targets import find_targets
+from eljax.inference.hypotheses.forms import read_hypothesis
+from eljax.inference.hypotheses.layout import Layout
+from eljax.inference.hypotheses.strings import MAX_LENGTH, parse_constraints
+from eljax.inference.hypotheses.targets import find_targets
 
 NESTED = Layout.of({"z": 0, "beta": np.zeros(3), "noise": {"sd": 1.0, "df": 4.0}})
 PLAIN = ("x", "x1", "x1:x2", "C(race)[T.2]", "mean[2018]", "poids_né", "dose in mg", "e", "lambda")

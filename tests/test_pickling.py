@@ -14,7 +14,7 @@ from batch_worker import finish, launch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eljax as el
-from eljax.base.program import trace
+from eljax.base.tracing.program import trace
 
 X, Y = np.random.default_rng(0).exponential(size=(2, 30))
 SCALE = 2.0

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import eljax as el
 from eljax.base.pytree import record
-from eljax.batch.footprint import batch_size, footprint
+from eljax.base.tracing.footprint import batch_size, footprint
 
 SHIFT = 1.0
 

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from eljax.inference.references import ChiSquare, Resampled, ScaledF, WeightedChiSquare
-from eljax.inference.tails import chi2_tail, weighted_chi2_tail
+from eljax.inference.calibration.references import ChiSquare, Resampled, ScaledF, WeightedChiSquare
+from eljax.inference.calibration.tails import chi2_tail, weighted_chi2_tail
 
 PVALUES = np.array([1 - 1e-9, 0.999, 0.7, 0.45, 0.3, 0.05, 1e-9, 1e-80, 1e-280])
 

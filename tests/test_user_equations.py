@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import eljax as el
-from eljax.inference.layout import Layout
-from eljax.models.rows import read_data
+from eljax.inference.hypotheses.layout import Layout
+from eljax.inputs.functions.data import read_data
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.exponential(size=(2, 60))

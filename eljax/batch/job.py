@@ -16,8 +16,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from eljax.base.cache import cached
 from eljax.base.pytree import Array
 from eljax.base.tracing.draws import draws_with_rbg, vmap_drawing_in_turn
+from eljax.base.tracing.footprint import Footprint, footprint
 from eljax.base.tracing.options import compiler_options
-from eljax.batch.footprint import Footprint, footprint
 
 _AXIS = "replicates"
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from eljax.base.compiled import is_eager
 from eljax.base.pytree import Array
+from eljax.base.tracing.footprint import batch_size
 from eljax.batch import hosts
-from eljax.batch.footprint import batch_size
 from eljax.batch.job import Job, Runner, find_job
 from eljax.batch.pool import run_stretches
 

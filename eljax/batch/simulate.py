@@ -12,12 +12,12 @@ import numpy as np
 
 from eljax.base.compiled import is_eager
 from eljax.base.errors import raise_on_failure, require_x64
-from eljax.base.program import Program, trace
 from eljax.base.pytree import Array
 from eljax.base.tracing.marks import refusing_unread_marks
+from eljax.base.tracing.program import Program, trace
 from eljax.base.tracing.settings import second_trace
 from eljax.base.tracing.watch import run_watched
-from eljax.batch.checkpoint import Checkpoint
+from eljax.batch.checkpoints.folder import Checkpoint
 from eljax.batch.failures import failure_code, raise_on_failed_replicates
 from eljax.batch.replicate import as_key, replicate
 

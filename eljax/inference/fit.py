@@ -10,16 +10,16 @@ from eljax.base.errors import raise_on_failure
 from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
 from eljax.base.status import Status, nan_unless_ok
 from eljax.inference import questions
-from eljax.inference.calibration import Procedure
-from eljax.inference.hypotheses import read_hypothesis
-from eljax.inference.intervals import Intervals, find_intervals, plot_profile
-from eljax.inference.layout import Layout
-from eljax.inference.references import check_level
-from eljax.inference.regions import Region, find_region
-from eljax.inference.summary import Summary, summarise
-from eljax.inference.tables import Result, Table
-from eljax.inference.targets import find_targets
-from eljax.inference.tests import Test, run_overidentification, run_test
+from eljax.inference.calibration.procedure import Procedure
+from eljax.inference.calibration.references import check_level
+from eljax.inference.hypotheses.forms import read_hypothesis
+from eljax.inference.hypotheses.layout import Layout
+from eljax.inference.hypotheses.targets import find_targets
+from eljax.inference.results.intervals import Intervals, find_intervals, plot_profile
+from eljax.inference.results.regions import Region, find_region
+from eljax.inference.results.summary import Summary, summarise
+from eljax.inference.results.tables import Result, Table
+from eljax.inference.results.tests import Test, run_overidentification, run_test
 from eljax.likelihoods.base import Likelihood
 
 

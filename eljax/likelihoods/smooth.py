@@ -9,17 +9,17 @@ from eljax.base.pytree import Array
 from eljax.base.status import Status, first_status
 from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
 from eljax.likelihoods.quantities import Quantity
-from eljax.solvers.dual import not_negative
-from eljax.solvers.expansion import Expansion
+from eljax.solvers.dual.maximum import not_negative
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import dot, pseudo_inverse
+from eljax.solvers.objective import Expansion
 from eljax.solvers.profile.local_model import model_at_estimate
 from eljax.solvers.profile.problem import Problem, Rivals
 from eljax.solvers.search.cells import Planes
 from eljax.solvers.search.doubt import is_below
 from eljax.solvers.search.intervals import accepted_set
 from eljax.solvers.search.minimum import minimise
-from eljax.solvers.search.regions import outline
+from eljax.solvers.search.regions.rays import outline
 from eljax.solvers.settings import Settings
 
 

@@ -12,16 +12,16 @@ from eljax.base.errors import require_x64
 from eljax.base.pytree import Array, is_traced, namespace
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
 from eljax.inference.fit import Fit
-from eljax.inference.layout import Layout
-from eljax.likelihoods.moments import log_ratio_at
-from eljax.models.containers import aligned, column_names, look_up
-from eljax.models.data import common_length, pad, prepare, screen
-from eljax.models.diagnosis import first_dependent, quoted
-from eljax.models.jumps import refuse_jumps, suspect_indicator
-from eljax.models.options import Options
-from eljax.models.rows import Column, read_data
-from eljax.models.sample import Sample, align, has_failed
-from eljax.models.user_equations import UserEquations
+from eljax.inference.hypotheses.layout import Layout
+from eljax.inputs.columns import Sample, align, has_failed
+from eljax.inputs.containers import aligned, column_names, look_up
+from eljax.inputs.diagnosis import first_dependent, quoted
+from eljax.inputs.functions.data import Column, read_data
+from eljax.inputs.functions.equations import UserEquations
+from eljax.inputs.functions.jumps import refuse_jumps, suspect_indicator
+from eljax.inputs.options import Options
+from eljax.inputs.rows import common_length, pad, prepare, screen
+from eljax.likelihoods.moments.likelihood import log_ratio_at
 
 _LEAK = (
     'With nan_policy="keep", `g` and its derivatives must be finite, but at `init` they are not. '

@@ -12,15 +12,15 @@ from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
 from eljax.base.status import Status, nan_unless_ok, worst
 from eljax.inference.fit import Fit, make_fit
-from eljax.inference.layout import Layout
-from eljax.inference.plots import require_one
-from eljax.inference.tests import Test, make_test
-from eljax.likelihoods.drm import Tilts, fit_tilts
-from eljax.likelihoods.drm_quantiles import fit_tilted_quantiles
-from eljax.models.data import Prepared, as_numbers, as_samples, bucket, prepare
-from eljax.models.drm_bases import evaluate_basis
-from eljax.models.drm_diagnosis import draw_distributions, explain_singular
-from eljax.models.options import make_settings
+from eljax.inference.hypotheses.layout import Layout
+from eljax.inference.results.plots import require_one
+from eljax.inference.results.tests import Test, make_test
+from eljax.inputs.drm_bases import evaluate_basis
+from eljax.inputs.drm_diagnosis import draw_distributions, explain_singular
+from eljax.inputs.options import make_settings
+from eljax.inputs.rows import Prepared, as_numbers, as_samples, bucket, prepare
+from eljax.likelihoods.drm.quantiles import fit_tilted_quantiles
+from eljax.likelihoods.drm.tilts import Tilts, fit_tilts
 from eljax.models.quantile import merge_ties, read_levels, resample_capacity
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from eljax.inference.fit import Fit, make_fit
-from eljax.inference.layout import Layout
-from eljax.likelihoods.joined import Joined
+from eljax.inference.hypotheses.layout import Layout
+from eljax.likelihoods.join.joined import Joined
 
 
 def join(fits: Mapping[Any, Fit]) -> Fit:

@@ -9,14 +9,14 @@ import numpy as np
 
 from eljax.base.pytree import Array, is_traced, namespace
 from eljax.inference.fit import Fit, make_fit
-from eljax.inference.layout import Layout
-from eljax.likelihoods.catalogue import Correlation, LeastSquares, Mean, Variance
-from eljax.likelihoods.joined import Joined
-from eljax.models.containers import as_labels, as_numbers, column_names
-from eljax.models.data import as_column, as_samples, bucket
-from eljax.models.diagnosis import first_dependent, refuse_collinear, refuse_constant
-from eljax.models.options import Options
-from eljax.models.sample import Sample, align, has_failed
+from eljax.inference.hypotheses.layout import Layout
+from eljax.inputs.columns import Sample, align, has_failed
+from eljax.inputs.containers import as_labels, as_numbers, column_names
+from eljax.inputs.diagnosis import first_dependent, refuse_collinear, refuse_constant
+from eljax.inputs.options import Options
+from eljax.inputs.rows import as_column, as_samples, bucket
+from eljax.likelihoods.join.joined import Joined
+from eljax.likelihoods.moments.catalogue import Correlation, LeastSquares, Mean, Variance
 
 # Padding a small group up to this many rows costs less than compiling for its own size.
 _SHARED_ROWS = 4096

@@ -8,14 +8,14 @@ import numpy as np
 from eljax.base.pytree import Array, is_traced, namespace
 from eljax.base.status import Status, first_status, worst
 from eljax.inference.fit import Fit, make_fit
-from eljax.inference.layout import Layout
-from eljax.likelihoods.sample_quantiles import fit_sample_quantiles
-from eljax.likelihoods.summed_quantile import SummedQuantile, fit_summed_quantile
-from eljax.likelihoods.tallies import distinct_ranks
-from eljax.models.data import as_column, as_numbers, bucket
-from eljax.models.diagnosis import refuse_constant
-from eljax.models.options import Options
-from eljax.models.sample import Sample, align
+from eljax.inference.hypotheses.layout import Layout
+from eljax.inputs.columns import Sample, align
+from eljax.inputs.diagnosis import refuse_constant
+from eljax.inputs.options import Options
+from eljax.inputs.rows import as_column, as_numbers, bucket
+from eljax.likelihoods.quantile.one_sample import fit_sample_quantiles
+from eljax.likelihoods.quantile.summed import SummedQuantile, fit_summed_quantile
+from eljax.likelihoods.quantile.tallies import distinct_ranks
 
 # Beyond this many observations for each row, a resample is quicker as counts than as draws.
 _DRAWS_PER_ROW = 32

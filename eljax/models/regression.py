@@ -7,17 +7,17 @@ import numpy as np
 from eljax.base.pytree import Array
 from eljax.equations import choose_link
 from eljax.inference.fit import Fit
-from eljax.inference.layout import Layout
-from eljax.likelihoods.catalogue import Instrumented, JustInstrumented, LeastSquares, Scores
-from eljax.models.binomial import refuse_doubtful_response
-from eljax.models.designs import Design, callers_variables, read_design
-from eljax.models.diagnosis import (
+from eljax.inference.hypotheses.layout import Layout
+from eljax.inputs.diagnosis import (
     first_dependent,
     refuse_collinear,
     refuse_exact_fit,
     refuse_separation,
 )
-from eljax.models.starts import glm_start, two_stage
+from eljax.inputs.regression.binomial import refuse_doubtful_response
+from eljax.inputs.regression.designs import Design, callers_variables, read_design
+from eljax.likelihoods.moments.catalogue import Instrumented, JustInstrumented, LeastSquares, Scores
+from eljax.likelihoods.moments.starts import glm_start, two_stage
 
 _RESPONSES = {
     "binomial": ("between 0 and 1", lambda y: (y >= 0) & (y <= 1)),

@@ -9,11 +9,11 @@ from eljax.base.compiled import compiled
 from eljax.base.errors import raise_on_failure, require_x64
 from eljax.base.pytree import Array, is_traced, namespace, record, to_host
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok
-from eljax.inference.plots import axes_or_new, plain, require_one
-from eljax.likelihoods.censored_sample import CensoredSample
+from eljax.inference.results.plots import axes_or_new, plain, require_one
+from eljax.inputs.containers import as_numbers
+from eljax.inputs.lifetimes import read_lifetimes
+from eljax.likelihoods.survival.sample import CensoredSample
 from eljax.models.censored import means
-from eljax.models.censored.lifetimes import read_lifetimes
-from eljax.models.containers import as_numbers
 
 _COLUMNS = "time", "at_risk", "events", "censored", "survival", "se"
 # Limits are found at this many event times at most, which is finer than a plot shows.

@@ -9,12 +9,12 @@ from eljax.base.errors import CAUSES
 from eljax.base.pytree import is_traced, to_host
 from eljax.base.status import Status, worst
 from eljax.inference.fit import Fit, make_fit
-from eljax.inference.layout import Layout
-from eljax.likelihoods.censored import fit_lifetime_equations
-from eljax.models.censored.lifetimes import read_lifetimes, tail_notes
-from eljax.models.jumps import refuse_jumps, suspect_indicator
-from eljax.models.options import make_settings
-from eljax.models.user_equations import trace_equations
+from eljax.inference.hypotheses.layout import Layout
+from eljax.inputs.functions.equations import trace_equations
+from eljax.inputs.functions.jumps import refuse_jumps, suspect_indicator
+from eljax.inputs.lifetimes import read_lifetimes, tail_notes
+from eljax.inputs.options import make_settings
+from eljax.likelihoods.survival.equations import fit_lifetime_equations
 
 _CAUSES = {
     **CAUSES,

@@ -8,13 +8,13 @@ import numpy as np
 from eljax.base.pytree import Array, is_traced, namespace, record
 from eljax.base.status import Status, first_status, worst
 from eljax.inference.fit import Fit, make_fit
-from eljax.inference.layout import Layout
-from eljax.likelihoods.censored_means import Truncated, fit_censored_means
-from eljax.likelihoods.survival import Survival, Surviving
-from eljax.models.censored.lifetimes import Lifetimes, read_lifetimes, tail_notes
-from eljax.models.containers import as_numbers
-from eljax.models.options import make_settings
-from eljax.models.user_equations import UserEquations, trace_equations
+from eljax.inference.hypotheses.layout import Layout
+from eljax.inputs.containers import as_numbers
+from eljax.inputs.functions.equations import UserEquations, trace_equations
+from eljax.inputs.lifetimes import Lifetimes, read_lifetimes, tail_notes
+from eljax.inputs.options import make_settings
+from eljax.likelihoods.survival.means import Truncated, fit_censored_means
+from eljax.likelihoods.survival.probabilities import Survival, Surviving
 
 _NO_PARAMETERS = Layout.of({})
 _NO_EVENT = (

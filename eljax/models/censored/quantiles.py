@@ -7,10 +7,10 @@ import numpy as np
 from eljax.base.pytree import is_traced
 from eljax.base.status import Status, worst
 from eljax.inference.fit import Fit, make_fit
-from eljax.inference.layout import Layout
-from eljax.likelihoods.censored_quantiles import fit_censored_quantiles
-from eljax.models.censored.lifetimes import read_lifetimes
-from eljax.models.options import make_settings
+from eljax.inference.hypotheses.layout import Layout
+from eljax.inputs.lifetimes import read_lifetimes
+from eljax.inputs.options import make_settings
+from eljax.likelihoods.survival.quantiles import fit_censored_quantiles
 from eljax.models.quantile import read_levels
 
 

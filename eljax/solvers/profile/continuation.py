@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array, select
-from eljax.solvers.expansion import GAVE_UP
 from eljax.solvers.linalg import dot
+from eljax.solvers.objective import GAVE_UP
 from eljax.solvers.profile.local_model import LocalModel, Track, model_from
 from eljax.solvers.profile.newton import run_newton
 from eljax.solvers.profile.problem import Problem

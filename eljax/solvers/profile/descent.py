@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array, record, replace, select
-from eljax.solvers.expansion import GAVE_UP, Expansion
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import dot, pseudo_inverse
+from eljax.solvers.objective import GAVE_UP, Expansion
 from eljax.solvers.profile.local_model import LocalModel, length, model_at_estimate
 from eljax.solvers.profile.newton import jaxopt_solver_for
 from eljax.solvers.profile.problem import Problem

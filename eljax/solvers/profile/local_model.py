@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
-from eljax.solvers.expansion import Expansion
 from eljax.solvers.linalg import cross, dot, eliminate, pseudo_inverse, whiten
+from eljax.solvers.objective import Expansion
 
 # Where the statistic is flat, the frame grows by at most the inverse root of this in a step.
 _LEAST_CURVATURE = 1e-6

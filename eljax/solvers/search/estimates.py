@@ -11,10 +11,10 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array, record, replace
 from eljax.base.status import Status, first_status, nan_unless_ok
-from eljax.solvers.dual import not_negative
-from eljax.solvers.expansion import Surface
+from eljax.solvers.dual.maximum import not_negative
 from eljax.solvers.implicit import implicit, zeros_batched_like
 from eljax.solvers.linalg import dot
+from eljax.solvers.objective import Surface
 from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.local import End, solve_locally, start_at
 from eljax.solvers.profile.local_model import Track, length, model_at_estimate

@@ -1,0 +1,1 @@
+"""Folders that keep the finished batches of a simulation."""

@@ -1,0 +1,140 @@
+"""Resuming a run from a folder, and refusing a folder that belongs to another."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from eljax.base.pytree import Array
+from eljax.base.tracing.jaxprs import equations
+from eljax.base.tracing.program import Program
+from eljax.batch.checkpoints.header import Leaf, leaves_of
+from eljax.batch.checkpoints.journal import Journal, Writer, journals
+from eljax.batch.checkpoints.replay import replayed_leaves
+from eljax.batch.job import Runner
+from eljax.batch.pool import Store
+
+
+class Checkpoint:
+    """The folder of one simulation."""
+
+    def __init__(self, folder: Any, key: Array, args: Any, program: Program) -> None:
+        if not isinstance(folder, str | os.PathLike):
+            raise TypeError(f"`checkpoint` must be the path of a folder, not {folder!r}.")
+        self._folder = Path(folder).expanduser()
+        if self._folder.is_file():
+            raise ValueError(f"`checkpoint` must be a folder, and {self._folder} is a file.")
+        jaxpr = program.form.jaxpr
+        self._calls_python = any(e.primitive.name == "pure_callback" for e in equations(jaxpr))
+        self._header: dict[str, Any] = {
+            "seed": np.asarray(jax.random.key_data(key)).tolist(),
+            "args": [_describe_argument(leaf) for leaf in jax.tree.leaves(args)],
+            "software": _software(),
+            "program": program.fingerprint(),
+        }
+        # For each file that was found to be from this run, the leaves that are still good.
+        self._usable: dict[Path, list[Leaf]] = {}
+
+    def restore(self, runner: Runner, wanted: range, keep: Store) -> None:
+        """Hand the stored replicates among `wanted` to `keep`, if they have every leaf."""
+        self._header["leaves"] = _describe_results(runner.job.results)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        stored, leaves = self._own_journals(runner), leaves_of(self._header)
+        self._header["attempt"] = 1 + max((journal.attempt for journal in stored), default=0)
+        for journal in stored:
+            if not set(leaves) <= set(self._usable[journal.path]):
+                continue  # Its replicates run again, into a new file.
+            positions = [journal.leaves.index(leaf) for leaf in leaves]
+            for first, arrays in journal.batches():
+                low, high = max(first, wanted.start), min(first + len(arrays[0]), wanted.stop)
+                if low < high:
+                    keep(low, [arrays[j][low - first : high - first] for j in positions])
+
+    @contextlib.contextmanager
+    def saving(self, runner: Runner, keep: Store) -> Iterator[Store]:
+        """`keep`, with each batch written to the folder first."""
+        # Another run may have begun on the folder since `restore`.
+        writer = Writer(self._folder, self._header, lambda: self._own_journals(runner))
+        with contextlib.closing(writer):
+
+            def store(first: int, leaves: list[np.ndarray]) -> None:
+                writer.append(first, leaves)
+                keep(first, leaves)
+
+            yield store
+
+    def _own_journals(self, runner: Runner) -> list[Journal]:
+        """The folder's files, which must all be from this run."""
+        stored = journals(self._folder)
+        for journal in stored:
+            if journal.path not in self._usable:
+                self._usable[journal.path] = self._usable_leaves(journal, runner)
+        return stored
+
+    def _usable_leaves(self, journal: Journal, runner: Runner) -> list[Leaf]:
+        def differs(field: str) -> bool:
+            return journal.header[field] != self._header[field]
+
+        # Other software traces the same functions to another jaxpr, so only results can tell.
+        if differs("seed"):
+            other = "another seed"
+        elif differs("args"):
+            other = "other `args`"
+        elif differs("leaves") and not differs("software"):
+            other = "another analysis, whose results have other names, shapes or types"
+        elif differs("program") and not differs("software"):
+            other = "another analysis or sampler, or other values of the variables that they read"
+        elif not (differs("software") or self._calls_python):
+            return journal.leaves
+        elif (usable := replayed_leaves(journal, runner, leaves_of(self._header))) is None:
+            other = "another analysis or sampler: its replicates come out differently now"
+        else:
+            return usable
+        if differs("software"):
+            versions = ", ".join(f"{k} {v}" for k, v in journal.header["software"].items())
+            other += f" (it was written by {versions})"
+        raise ValueError(
+            f"The checkpoint in {self._folder} is from a run with {other}. Give this run a "
+            "folder of its own. `el.read_checkpoint` still opens that one."
+        )
+
+
+def _describe_argument(leaf: Any) -> str:
+    """Part of the format: it must not change with eljax or JAX, as `fingerprint` may."""
+    is_key = jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
+    array = np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+    return f"{array.dtype.str} {list(array.shape)} {hashlib.sha256(array.tobytes()).hexdigest()}"
+
+
+def _describe_results(results: Any) -> list[dict[str, Any]]:
+    described: dict[str, dict[str, Any]] = {}
+    for path, leaf in jax.tree.leaves_with_path(results):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        while name in described:  # as for {"a.b": ..., "a": {"b": ...}}
+            name += "'"
+        described[name] = {"name": name, "dtype": leaf.dtype.str, "shape": list(leaf.shape)}
+    return list(described.values())
+
+
+@functools.cache
+def _software() -> dict[str, str]:
+    """What a jaxpr depends on. eljax goes by its source: two commits may share a version."""
+    source = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[2].rglob("*.py")):
+        source.update(path.read_bytes())
+    libraries = {name: importlib.metadata.version(name) for name in ("jax", "jaxopt", "optax")}
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return {
+        "eljax": source.hexdigest()[:12],
+        **libraries,
+        "numpy": np.__version__,
+        "python": python,
+    }

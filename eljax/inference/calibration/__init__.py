@@ -1,0 +1,1 @@
+"""The null distributions that a statistic is compared with."""

@@ -1,0 +1,81 @@
+"""The null distribution of a statistic, from resamples of a world where the estimate is true."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from eljax.base.compiled import compiled, map_items
+from eljax.base.pytree import Array, namespace, to_host
+from eljax.base.status import is_ok
+from eljax.batch.replicate import replicate
+from eljax.inference.calibration.references import Resampled
+from eljax.inference.questions import constrain
+from eljax.likelihoods.base import Likelihood
+from eljax.likelihoods.quantities import Quantity
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Bootstrap:
+    """Calibration by resampling. Everything that was estimated is estimated again each time.
+
+    `seed` is an integer or a JAX key. `devices=None` means all of them.
+
+    >>> x = np.random.default_rng(0).exponential(size=30)
+    >>> test = el.mean(x).test([1.0], calibration=el.Bootstrap(199, seed=0))
+    >>> test.null_statistics.shape
+    (199,)
+    """
+
+    n_resamples: int = 9999
+    _: dataclasses.KW_ONLY
+    seed: Any
+    devices: Any = None
+
+    def __post_init__(self) -> None:
+        count = self.n_resamples
+        if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < 1:
+            raise ValueError(f"`n_resamples` must be a whole number from 1, got {count!r}.")
+
+    def reference(
+        self, likelihood: Likelihood, rows: Any, quantities: Sequence[Quantity], method: Any
+    ) -> Resampled:
+        """The largest of the quantities' statistics. With none, that of over-identification."""
+        posed = [likelihood.posed(quantity) for quantity in quantities]
+        if all(own is likelihood for own in posed):
+            operands = [_prepare(likelihood, list(quantities), rows=rows)]
+        else:  # one key draws the same resample from each of these worlds
+            pairs = zip(posed, quantities, strict=True)
+            operands = [_prepare(own, [quantity], rows=rows) for own, quantity in pairs]
+        count, options = int(self.n_resamples), {"static": (method,), "devices": self.devices}
+        found = to_host(replicate(_null_statistic, operands, count, self.seed, **options))
+        xp = namespace(found)
+        failed = xp.isnan(found)
+        return Resampled(xp.where(failed, xp.inf, found), failed.sum())
+
+
+@functools.partial(compiled, static_argnames=["rows"])
+def _prepare(likelihood: Likelihood, quantities: list[Quantity], rows: Any) -> Any:
+    truths = [(quantity, quantity(likelihood.solution.estimate)) for quantity in quantities]
+    return likelihood.world(rows), truths
+
+
+def _null_statistic(key: Array, operands: Any, method: Any) -> Array:
+    """One resample's statistic, or NaN if it failed."""
+    found = [_largest(key, world, truths, method) for world, truths in operands]
+    return functools.reduce(jnp.maximum, found)
+
+
+def _largest(key: Array, world: Likelihood, truths: list[Any], method: Any) -> Array:
+    resample = world.resample(key)
+    statistic, status = resample.minimum, resample.solution.status
+    if truths:
+        answers = map_items(lambda t: constrain(resample, t[0], t[1], method=method)[0], truths)
+        statistic, status = answers.statistic.max(), answers.status.max()
+    # A resample with too many equations can be outside the hull at every parameter value. It has
+    # no fit, but that is an answer, and no failure.
+    outside = resample.minimum == jnp.inf
+    return jnp.where(outside, jnp.inf, jnp.where(is_ok(status), statistic, jnp.nan))

@@ -1,0 +1,1 @@
+"""From what users write to a quantity of the parameters."""

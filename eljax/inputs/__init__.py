@@ -1,0 +1,1 @@
+"""Reading, checking and padding what users pass in."""

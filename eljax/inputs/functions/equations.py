@@ -1,0 +1,152 @@
+"""A user's `g(p, row)` as `Equations`."""
+
+import numbers
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import checkify
+from jax.extend.core import Var
+
+from eljax.base.compiled import compiled
+from eljax.base.pytree import Array, is_traced, record, static
+from eljax.base.status import Status, first_status
+from eljax.base.tracing.dataflow import elements_read, may_jump
+from eljax.base.tracing.program import Program, nested_jaxprs, trace
+from eljax.base.tracing.program import equations as all_steps
+from eljax.inputs.containers import as_numbers
+from eljax.likelihoods.moments.equations import Equations
+
+
+@record
+class UserEquations(Equations):
+    """A traced `g`. The rows that it is given lack the leaves whose positions are in `unread`."""
+
+    program: Program
+    args: tuple[Array, ...]
+    unread: tuple[int, ...] = static(default=())
+
+    def __call__(self, theta: Array, row: Any) -> Array:
+        leaves = jax.tree.leaves(row)
+        for position in self.unread:
+            aval: Any = self.program.inputs[1 + position].aval
+            leaves.insert(position, np.zeros(aval.shape, aval.dtype))
+        return self.program(theta, leaves, self.args)
+
+    @property
+    def size(self) -> int:
+        """The number of equations."""
+        return self.program.output_shapes[0][0]
+
+    @property
+    def may_jump(self) -> bool:
+        """False if the equations are surely continuous in the parameters."""
+        return may_jump(self.program, self.program.inputs[:1])
+
+    def check_indices(self, theta: Array, rows: Any) -> Array:
+        """Refuse an index that is out of range, which JAX would move to the nearest end.
+
+        `rows` has observations on its first axis. Under a trace, the status says what was found.
+        """
+        if not any(map(_indexes, self.program.form.jaxpr.eqns)):
+            return Status.CONVERGED
+        invalid, error = _first_bad_index(self, theta, rows)
+        if not is_traced(invalid) and invalid:
+            index, length = re.findall(r"(?:index|size) (-?\d+)", error.get())[-2:]
+            raise ValueError(
+                f"`g` uses the index {index} on an axis of length {length}. Positions, and codes "
+                "in the data, count from 0. If the nearest end is meant, use `jnp.clip`."
+            )
+        return first_status((invalid, Status.INVALID_INPUT))
+
+    def elements_read(self) -> list[np.ndarray]:
+        """For the parameters and then each leaf of the row, a mask of what `g` reads."""
+        masks = elements_read(self.program)
+        return masks[: len(masks) - len(self.args)]
+
+
+def _indexes(step: Any) -> bool:
+    """Whether a step indexes an array, outside the constructs that checkify cannot batch."""
+    inner = [step, *(x for jaxpr in nested_jaxprs(step) for x in all_steps(jaxpr))]
+    names = " ".join(x.primitive.name for x in inner if "CLIP" not in str(x.params.get("mode")))
+    return bool(re.search("dynamic_|gather|scatter", names) and not re.search("while|remat", names))
+
+
+@compiled
+def _first_bad_index(equations: UserEquations, theta: Array, rows: Any) -> tuple[Array, Any]:
+    def check(row: Any) -> Any:
+        whole = jax.make_jaxpr(lambda: equations(theta, row))()
+        steps = list(filter(_indexes, whole.jaxpr.eqns))
+        inputs = [*{x: 0 for step in steps for x in step.invars if isinstance(x, Var)}]
+        values = jax.core.eval_jaxpr(whole.jaxpr.replace(outvars=inputs), whole.consts)
+        part = whole.jaxpr.replace(constvars=inputs, eqns=steps, outvars=[])
+        return checkify.checkify(lambda: jax.core.eval_jaxpr(part, values), checkify.index_checks)()
+
+    equations, theta, rows = jax.lax.stop_gradient((equations, theta, rows))
+    errors = jax.vmap(check)(rows)[0]
+    failed = sum(leaf for leaf in jax.tree.leaves(errors) if leaf.dtype == bool)
+    return jnp.any(failed), jax.tree.map(lambda leaf: leaf[jnp.argmax(failed)], errors)
+
+
+def trace_equations(g: Callable[..., Any], layout: Any, row: Any, args: Any = ()) -> UserEquations:
+    """Trace `g(p, row, *args)` as it reads its globals now. Only the shapes of `row` matter."""
+    if not callable(g):
+        raise TypeError(f"`g` must be a function `g(p, row)`, not {type(g).__name__}.")
+    leaves, structure = jax.tree.flatten(args if isinstance(args, tuple) else (args,))
+    arrays = {i: _as_argument(leaf) for i, leaf in enumerate(leaves) if _is_numeric(leaf)}
+
+    def equations(theta: Array, row: Any, values: tuple[Array, ...]) -> Array:
+        traced = dict(zip(arrays, values, strict=True))
+        extra = jax.tree.unflatten(structure, [traced.get(i, x) for i, x in enumerate(leaves)])
+        return _stack(g(layout.unflatten(theta), row, *extra))
+
+    values = tuple(arrays.values())
+    try:
+        program = trace(equations, np.zeros(len(layout.names)), row, values)
+    except jax.errors.TracerArrayConversionError as error:
+        raise TypeError(
+            "`g` passes a parameter or a row to NumPy or SciPy, which JAX cannot differentiate. "
+            "Use `jnp.` in place of `np.`, and index `jnp.asarray(table)`, not a NumPy array."
+        ) from error
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as error:
+        raise TypeError(
+            "`g` uses a parameter or a row as a Python value, as `if`, `and`, `max`, `float` and "
+            "`math.` do, but it runs on all rows at once. Use `jnp.where(condition, a, b)`, `&`, "
+            "`jnp.maximum` and other `jnp.` functions."
+        ) from error
+    return UserEquations(program, values)
+
+
+def _is_numeric(leaf: Any) -> bool:
+    real = isinstance(leaf, numbers.Real) or hasattr(leaf, "__array__")
+    return real and not isinstance(leaf, bool | str)
+
+
+def _as_argument(leaf: Any) -> Array:
+    array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+    exact = jnp.issubdtype(array.dtype, jnp.integer) or array.dtype == bool
+    return array if exact else as_numbers(leaf, "args")
+
+
+def _stack(result: Any) -> Array:
+    """The blocks that `g` returned, as one vector."""
+    if result is None or isinstance(result, dict | str):
+        raise TypeError(
+            f"`g` must return a vector of equations, or a tuple of them, but it returned "
+            f"{type(result).__name__}."
+        )
+    blocks = [jnp.asarray(block) for block in jax.tree.leaves(result)]
+    for block in blocks:
+        if sum(length > 1 for length in block.shape) > 1:
+            raise ValueError(
+                f"`g` must return a vector for one row, but it returned shape {block.shape}. "
+                "Look for unintended broadcasting, or flatten it with `.ravel()`."
+            )
+        if jnp.iscomplexobj(block):
+            raise TypeError("`g` returned complex numbers. Return real and imaginary parts apart.")
+    if not sum(block.size for block in blocks):
+        raise ValueError("`g` returned no equations.")
+    return jnp.concatenate([block.astype(float).ravel() for block in blocks])

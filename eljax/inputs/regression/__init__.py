@@ -1,0 +1,1 @@
+"""A regression's response and matrices, from a formula or from arrays."""

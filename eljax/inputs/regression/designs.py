@@ -1,0 +1,109 @@
+"""A regression's response and matrices, from a formula or from arrays."""
+
+import dataclasses
+import sys
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eljax.base.pytree import Array
+from eljax.inputs.columns import Sample, align
+from eljax.inputs.containers import as_numbers, column_names, columns_of, look_up
+from eljax.inputs.diagnosis import quoted
+from eljax.inputs.options import Options
+from eljax.inputs.regression.binomial import one_row_for_each_outcome
+from eljax.inputs.rows import as_column
+
+Columns = tuple[dict[str, Array], dict[str, list[str]], Options]
+
+
+class Design(NamedTuple):
+    """A sample with the columns "y" and "X", and perhaps "Z" and "offset", and their names."""
+
+    sample: Sample
+    labels: dict[str, list[str]]
+
+    @property
+    def names(self) -> list[str]:
+        return self.labels["X"]
+
+    @property
+    def response(self) -> str:
+        return self.labels["y"][0]
+
+    def real(self, name: str) -> np.ndarray:
+        """A concrete column, without the rows that have no weight."""
+        return self.sample[name][self.sample.data.weights > 0]
+
+
+def callers_variables() -> Mapping[str, Any]:
+    """The variables where the model that calls this was itself called."""
+    frame = sys._getframe(2).f_back  # past the model, and the wrapper of every public function
+    return ChainMap(frame.f_locals, frame.f_globals) if frame else {}
+
+
+def read_design(
+    formula: Any, data: Any, scope: Any, keywords: Any, model: str = "", **arrays: Any
+) -> Design:
+    """The design of a formula and a frame, or of a response and a matrix in their places.
+
+    `arrays` are "y", "X", "Z" and "offset". A `model` that is "iv" has instruments, and one that
+    is "binomial" may have counts as its response.
+    """
+    options, given = Options.of(keywords), {k: x for k, x in arrays.items() if x is not None}
+    if isinstance(formula, str):
+        columns, labels, options = _from_formula(formula, data, scope, given, options, model)
+    else:
+        placed = {key: x for key, x in (("y", formula), ("X", data)) if x is not None}
+        needed = "yXZ" if model == "iv" else "yX"
+        if placed.keys() & given.keys() or not {*needed} <= {*placed, *given}:
+            raise TypeError(f"Give a formula and its data, or the arrays {quoted(needed)}.")
+        columns, labels, options = _from_arrays(placed | given, options)
+    if model == "binomial" and columns["y"].shape[1:] == (2,):
+        columns, labels, options = one_row_for_each_outcome(columns, labels, options)
+    columns["y"] = as_column(columns["y"], labels["y"][0])
+    n_equations = len(labels.get("Z", labels["X"]))
+    if n_equations < len(labels["X"]):
+        raise ValueError(
+            f"The model is not identified: it has {len(labels['X'])} coefficients but only "
+            f"{n_equations} instruments, {quoted(labels['Z'])}. Exogenous predictors count as "
+            "their own instruments, and each endogenous one needs at least one more."
+        )
+    return Design(Sample.of(columns, options, n_equations, labels), labels)
+
+
+def _from_arrays(given: dict[str, Any], options: Options) -> Columns:
+    present, options = align(given, options)
+    name = getattr(given["y"], "name", None)
+    labels = {"y": [name if name and isinstance(name, str) else "y"]}
+    columns = {"y": as_numbers(present.pop("y"), labels["y"][0])}
+    if "offset" in present:
+        columns["offset"] = as_column(present.pop("offset"), "offset")
+    for key, values in present.items():
+        matrix = as_numbers(values, key)
+        if matrix.ndim not in (1, 2) or matrix.shape[1:] == (0,):
+            raise ValueError(f"`{key}` must be a matrix, but it has shape {matrix.shape}.")
+        columns[key] = matrix if matrix.ndim == 2 else matrix[:, None]
+        positions = range(columns[key].shape[1])
+        labels[key] = column_names(values) or [f"{key.lower()}{j}" for j in positions]
+    return columns, labels, options
+
+
+def _from_formula(
+    formula: str, data: Any, scope: Any, given: dict[str, Any], options: Options, model: str
+) -> Columns:
+    # Importing formulaic takes longer than most fits.
+    from eljax.inputs.regression.formulas import materialise
+    from eljax.inputs.regression.syntax import parse
+
+    offset = look_up(given.pop("offset", None), data, "offset")
+    if given:
+        raise TypeError(f"A formula names its own columns, so it takes no {quoted(given)}.")
+    named = {key: look_up(getattr(options, key), data, key) for key in ("freq_weights", "cluster")}
+    table = {str(name): values for name, values in columns_of(data).items()}
+    sides = parse(formula, list(table), most_responses=2 if model == "binomial" else 1)
+    if ("Z" in sides) != (model == "iv"):
+        raise ValueError('`el.iv` needs a bracket, as in "y ~ w + [x ~ z]", and only it takes one.')
+    return materialise(sides, table, scope, offset, dataclasses.replace(options, **named))

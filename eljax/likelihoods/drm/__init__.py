@@ -1,0 +1,1 @@
+"""Likelihoods under the density ratio model."""

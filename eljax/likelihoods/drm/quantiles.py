@@ -1,0 +1,186 @@
+"""Quantiles under the density ratio model."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+
+from eljax.base.compiled import compiled
+from eljax.base.pytree import Array, record, replace, static
+from eljax.base.status import Status, first_status, worst
+from eljax.likelihoods.base import Likelihood, Solution
+from eljax.likelihoods.drm.tilts import Tilts, maximise_dual, pool_of
+from eljax.likelihoods.quantile.grids import ObservedRange
+from eljax.likelihoods.quantile.step import Pinned
+from eljax.likelihoods.quantile.tallies import (
+    covariance_root,
+    draw_within,
+    kernel_densities,
+    occupied,
+    quantiles_of,
+    separate_quantiles,
+)
+from eljax.likelihoods.quantities import Quantity
+from eljax.likelihoods.wald import Wald
+from eljax.solvers.drm.dual import Constraints, Pool, evaluate, expand, masses_at
+from eljax.solvers.drm.saddle import find_saddle
+from eljax.solvers.linalg import dot
+from eljax.solvers.settings import Settings
+
+
+class Masses(NamedTuple):
+    """A saddle point, the K × m masses that it gives, and their statistic.
+
+    `cuts` counts the values that lie below each pinned cut, and is −1 for the others.
+    """
+
+    point: Array
+    masses: Array
+    cuts: Array
+    statistic: Array
+
+
+@record
+class TiltedQuantiles(ObservedRange):
+    """The pooled sample's distinct `values`, with each sample's `counts` on them.
+
+    `height` is D at the fit. `baseline` has the baseline's masses on the rows of the input, and
+    `chances` each population's on the values in the bootstrap's world.
+    """
+
+    values: Array
+    counts: Array
+    pool: Pool
+    owners: Array
+    q: Array
+    fitted: Masses
+    height: Array
+    baseline: Array
+    solution: Solution
+    settings: Settings
+    capacity: int | None = static()
+    chances: Array = None
+    decides: bool = static(default=False)
+
+    @property
+    def populations(self) -> Array:
+        return self.owners
+
+    @property
+    def nobs(self) -> Array:
+        return self.counts.sum()
+
+    @property
+    def sample_sizes(self) -> Array:
+        return self.counts.sum(1)[self.owners]
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        return ("nonparametric",)
+
+    def probabilities(self) -> Array:
+        return self.baseline
+
+    def variant(self, method: Any, quantity: Quantity) -> Likelihood:
+        estimate, frame = separate_quantiles(self.values, self.counts, self.owners, self.q)
+        return Wald(Solution(estimate, frame, self.solution.status))
+
+    def fitted_state(self) -> Masses:
+        return self.fitted
+
+    def lagrangian(self, state: Masses) -> Array:
+        constraints = Constraints(self.owners, state.cuts, self.q, state.cuts >= 0)
+        own = 2 * (self.height - evaluate(self.pool, state.point, constraints)[1])
+        # Beyond the observations the binomial statistic may be the larger, and it reads no value.
+        return jnp.where(state.statistic > own + 1e-6 * (1 + own), 0.0, own)
+
+    def deciding(self) -> Self:
+        return replace(self, decides=True)
+
+    def pin(self, cuts: Array, pinned: Array, start: Masses, ceiling: Array) -> Pinned:
+        cuts = jnp.maximum(cuts - 1, 0)
+        constraints, count = Constraints(self.owners, cuts, self.q, pinned), len(cuts)
+        impossible = jnp.any(pinned & (cuts >= (self.values < jnp.inf).sum()))
+        needed = pinned.any() & ~impossible & (self.solution.status == Status.CONVERGED)
+        # A multiplier that is let go hands its share of the total back to its population's.
+        released = start.point[-count:] * ~pinned
+        owned = jnp.arange(len(self.counts))[:, None] == self.owners
+        changes = [jnp.zeros(self.pool.tilt_count), dot(owned, released * self.q), -released]
+        guess = start.point + jnp.concatenate(changes)
+        # Off the exact path the fall in the likelihood may be overstated, so it counts half.
+        floor = self.height - (ceiling + 5)
+        bar = self.height - ceiling / 2 if self.decides else None
+        found = find_saddle(
+            self.pool, constraints, guess, self.settings, self.fitted.point, floor, needed, bar
+        )
+        statistic = jnp.where(found.value < floor, 1, 2) * (self.height - found.value)
+        point = jnp.where(needed, found.point, self.fitted.point)
+        status = first_status((impossible, Status.OUTSIDE_HULL), otherwise=found.status)
+        statistic = jnp.where(status == Status.CONVERGED, jnp.where(needed, statistic, 0), jnp.inf)
+        masses = masses_at(self.pool, point, constraints)
+        state = Masses(point, masses, jnp.where(pinned, cuts, -1), statistic)
+        return Pinned(statistic, -state.point[-count:], state, status)
+
+    def cdf(self, state: Masses, cuts: Array) -> Array:
+        cuts = jnp.maximum(cuts - 1, 0)
+        below = jnp.arange(len(self.values)) < cuts[:, None]
+        summed = jnp.where(below, state.masses[self.owners], 0.0).sum(1)
+        # The solver's own error must not decide on which side of τ a pinned cut falls.
+        return jnp.where(cuts == state.cuts, self.q, summed)
+
+    def world(self, rows: int | None) -> Self:
+        return replace(self, chances=self.state_at_estimate().masses)
+
+    def resample(self, key: Array) -> Self:
+        counts = draw_within(key, self.chances, self.counts.sum(1), self.capacity)
+        places, present = occupied(counts.sum(0))
+        counts = counts[:, places] * present
+        pool = pool_of(self.pool.basis[:, places], counts)
+        maximum = maximise_dual(pool, self.fitted.point[: pool.tilt_count], self.settings)
+        drawn = replace(self, values=self.values[places], counts=counts, pool=pool)
+        return _estimated(replace(drawn, height=maximum.value), maximum.tilts, maximum.status)
+
+
+@compiled
+def fit_tilted_quantiles(
+    model: Tilts, x: Array, rows: Array, counts: Array, owners: Array, q: Array, status: Array
+) -> TiltedQuantiles:
+    """The likelihood for the `q`-quantiles of the populations `owners`.
+
+    `rows` of the observations `x` have their distinct values, and `counts` are summed on those.
+    """
+    pool = Pool(model.basis.values[:, rows], counts.sum(0), model.pool.totals)
+    unsolved: Any = None
+    likelihood = TiltedQuantiles(
+        values=x[rows],
+        counts=counts,
+        pool=pool,
+        owners=owners,
+        q=q,
+        fitted=unsolved,
+        height=model.maximum.value,
+        baseline=model.probabilities(),
+        solution=unsolved,
+        settings=model.settings,
+        capacity=model.capacity,
+    )
+    return _estimated(likelihood, model.maximum.tilts, worst(model.solution.status, status))
+
+
+def _estimated(likelihood: Any, tilts: Array, status: Array) -> Any:
+    """The likelihood with its fitted masses, its quantiles and Chen and Liu's covariance."""
+    pool, owners, q = likelihood.pool, likelihood.owners, likelihood.q
+    values = jnp.where(pool.weights > 0, likelihood.values, jnp.inf)
+    masses = masses_at(pool, tilts)
+    point = jnp.append(tilts, jnp.zeros(len(masses) + len(q)))
+    fitted = Masses(point, masses, jnp.full(len(q), -1), jnp.zeros(()))
+    estimate = quantiles_of(values, masses[owners], q[:, None])[:, 0]
+
+    # n (F̂ − τ) is the gradient in λ, and the Schur complement of D's Hessian is its covariance.
+    constraints = Constraints(owners, (values <= estimate[:, None]).sum(1), q, q > 0)
+    hessian, rest = expand(pool, fitted.point, constraints).hessian, len(fitted.point) - len(q)
+    mixed = hessian[:rest, rest:]
+    covariance = hessian[rest:, rest:] - mixed.T @ jnp.linalg.solve(hessian[:rest, :rest], mixed)
+    densities = kernel_densities(values, masses[owners], pool.sizes[owners], estimate)
+    frame = covariance_root(covariance) / (pool.sizes.sum() * densities[:, None])
+    solution = Solution(estimate, frame, status)
+    return replace(likelihood, values=values, fitted=fitted, solution=solution)

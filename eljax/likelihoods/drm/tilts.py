@@ -1,0 +1,184 @@
+"""The density ratio model's likelihood for its tilting coefficients."""
+
+import functools
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.compiled import compiled
+from eljax.base.pytree import Array, record, replace, static
+from eljax.base.status import Status, first_status, worst
+from eljax.likelihoods.base import Likelihood, Solution
+from eljax.likelihoods.quantile.tallies import covariance_root, draw_within
+from eljax.likelihoods.quantities import Quantity
+from eljax.likelihoods.smooth import SmoothLikelihood
+from eljax.solvers.drm.dual import Pool, evaluate, expand, masses_at
+from eljax.solvers.drm.saddle import find_saddle
+from eljax.solvers.implicit import already_computed, frozen, implicit
+from eljax.solvers.linalg import cross, dot, eliminate, whiten
+from eljax.solvers.objective import Expansion
+from eljax.solvers.settings import Settings
+
+
+class Basis(NamedTuple):
+    """d × n `values`, which are `from_user` times the user's basis. `to_user` is its inverse."""
+
+    values: Array
+    from_user: Array
+    to_user: Array
+
+
+class Maximum(NamedTuple):
+    """The flat coefficients of the white basis that maximise D, and D there.
+
+    After a failure, `heading` is the direction in which they were escaping.
+    """
+
+    tilts: Array
+    value: Array
+    curvature: Array
+    heading: Array
+    status: Array
+
+
+def maximise_dual(pool: Pool, start: Array, settings: Settings, needed: Array = True) -> Maximum:
+    """The fit, with its derivatives in the pooled data."""
+    if not len(start):  # one sample has no tilt
+        return Maximum(start, jnp.zeros(()), jnp.zeros((0, 0)), start, jnp.int32(0))
+    start = frozen(start)
+    found = find_saddle(frozen(pool), None, start, settings, needed=needed)
+    solved = found.status == Status.CONVERGED
+    tilts = implicit(_gradient, jnp.where(solved, found.point, 0.0), pool, solved)
+    value, hessian = already_computed(_height, (found.value, found.hessian), (pool, tilts), solved)
+    return Maximum(tilts, value, -hessian, found.step, found.status)
+
+
+def _gradient(tilts: Array, pool: Pool) -> Array:
+    return expand(pool, tilts).gradient
+
+
+def _height(inputs: tuple[Pool, Array]) -> tuple[Array, Array]:
+    pool, tilts = inputs
+    local = expand(pool, tilts)
+    return local.value, local.hessian
+
+
+def pool_of(basis: Array, counts: Array) -> Pool:
+    """The pool for K × n counts."""
+    return Pool(basis, counts.sum(0), cross(counts, basis))
+
+
+@record
+class Tilts(SmoothLikelihood):
+    """The parameters are a row of coefficients for each sample but the first, in the user's basis.
+
+    The statistic is twice the fall in D(θ, 0). That treats the samples' sizes as random, which
+    overstates the variance of the constants' coefficients, and of nothing else. So a question
+    that involves those has a weighted chi-square limit.
+    """
+
+    basis: Basis
+    counts: Array
+    maximum: Maximum
+    solution: Solution
+    true_frame: Array
+    settings: Settings
+    capacity: int | None = static()
+
+    @property
+    def pool(self) -> Pool:
+        return pool_of(self.basis.values, self.counts)
+
+    @property
+    def nobs(self) -> Array:
+        return self.counts.sum()
+
+    @property
+    def spread(self) -> Array | None:
+        return self.true_frame
+
+    @property
+    def convex(self) -> bool:
+        return True
+
+    def masses(self) -> Array:
+        """K × n: each population's fitted mass on each row."""
+        return masses_at(self.pool, self.maximum.tilts)
+
+    def probabilities(self) -> Array:
+        return self.masses()[0]
+
+    def posed(self, quantity: Quantity) -> Likelihood:
+        has_constant = (np.asarray(quantity.involved) % len(self.basis.values) == 0).any()
+        return self if has_constant else replace(self, true_frame=None)
+
+    def _whitened(self, changes: Array) -> Array:
+        """Changes in the user's coefficients, in the last axis, as changes in the white ones."""
+        rows = changes.reshape(-1, len(self.basis.values))
+        return dot(rows, self.basis.to_user).reshape(changes.shape)
+
+    def _tilts_at(self, theta: Array) -> Array:
+        # By way of the estimate, since raw units can make the constant's coefficient enormous.
+        return self.maximum.tilts + self._whitened(theta - self.solution.estimate)
+
+    def origin(self) -> tuple[Any, Any]:
+        return (), ()
+
+    def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
+        pool, directions = self.pool, self._whitened(frame.T)
+        local = expand(pool, self._tilts_at(theta))
+        hessian = -2 * directions @ local.hessian @ directions.T
+        value = 2 * (self.maximum.value - local.value)
+        gradient = -2 * dot(directions, local.gradient)
+        return Expansion(value, gradient, hessian, hessian, 0 * hessian, jnp.zeros(()), (), ())
+
+    def at(self, theta: Array) -> tuple[Array, Array]:
+        return self.statistic(theta, ()), jnp.int32(Status.CONVERGED)
+
+    def statistic(self, theta: Array, inner: Any) -> Array:
+        return 2 * (self.maximum.value - evaluate(self.pool, self._tilts_at(theta))[1])
+
+    def resample(self, key: Array) -> Self:
+        counts = draw_within(key, self.counts, self.counts.sum(1), self.capacity)
+        fitted = _fit(self.basis, counts, self.maximum.tilts, 0, self.settings, self.capacity)
+        return fitted  # type: ignore[return-value]
+
+
+@functools.partial(compiled, static_argnames=["capacity"])
+def fit_tilts(
+    basis: Basis, counts: Array, status: Array, settings: Settings, capacity: int | None
+) -> Tilts:
+    """The fit to K × n counts. The basis starts with the constant, and `status` is the input's."""
+    values, weights = frozen((basis.values, counts.sum(0) / counts.sum()))
+    whitener, independent = whiten(values, weights)
+    inverse = cross(values * weights, dot(whitener, values))
+    white = dot(whitener, basis.values).at[0].set(1.0)
+    white = Basis(white, dot(whitener, basis.from_user), dot(basis.to_user, jnp.tril(inverse)))
+    status = worst(status, first_status((~independent.all(), Status.SINGULAR)))
+    # Linear discriminant analysis is at least as good as a first Newton step, and is free.
+    totals = cross(counts, white.values)
+    means = totals / totals[:, :1]
+    start = means.at[:, 0].set(-(means**2).sum(1) / 2)
+    return _fit(white, counts, (start[1:] - start[0]).ravel(), status, settings, capacity)
+
+
+def _fit(
+    basis: Basis, counts: Array, start: Array, status: Array, settings: Settings, capacity: Any
+) -> Tilts:
+    pool, width = pool_of(basis.values, counts), len(basis.values)
+    maximum = maximise_dual(pool, start, settings, needed=jnp.asarray(status) == 0)
+
+    def for_user(white: Array) -> Array:
+        return dot(white.reshape(-1, width), basis.from_user).reshape(white.shape)
+
+    assumed = true = maximum.curvature
+    if len(start):
+        assumed = eliminate(maximum.curvature)[0]
+        constants = jnp.diag(1 / pool.sizes[1:]) + 1 / pool.sizes[0]
+        # In these coordinates the assumed covariance is the identity.
+        moves = dot(assumed, maximum.curvature[:, ::width])
+        share = jnp.eye(len(start)) - moves @ constants @ moves.T
+        true = covariance_root(share).T @ assumed
+    solution = Solution(for_user(maximum.tilts), for_user(assumed).T, worst(status, maximum.status))
+    return Tilts(basis, counts, maximum, solution, for_user(true).T, settings, capacity)

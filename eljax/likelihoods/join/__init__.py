@@ -1,0 +1,1 @@
+"""Likelihoods of independent samples, side by side."""

@@ -1,0 +1,217 @@
+"""The join of likelihoods of any kinds. It hands each question to the parts that it involves."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.compiled import signature
+from eljax.base.pytree import Array, record, replace, static
+from eljax.base.status import Status, worst
+from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline, Solution
+from eljax.likelihoods.join.parts import SideBySide, grouped, joint_solution, pick
+from eljax.likelihoods.join.smooth import CensoredParts, SmoothParts
+from eljax.likelihoods.join.steps import StepParts
+from eljax.likelihoods.quantile.step import StepLikelihood
+from eljax.likelihoods.quantities import Linear, Nonlinear, Quantity
+from eljax.likelihoods.survival.few_events import FewEvents
+from eljax.likelihoods.wald import Wald
+
+
+class _Question(NamedTuple):
+    """For the asked parts of one kind: their search, its quantity, and where they lie.
+
+    `rows` marks their share of the involved parameters.
+    """
+
+    likelihood: Likelihood
+    quantity: Quantity
+    positions: np.ndarray
+    rows: np.ndarray
+
+
+@record
+class _Embedded:
+    """A function of all the parameters, as a function of some."""
+
+    function: Any
+    theta: Array
+    positions: Array
+
+    def __call__(self, own: Array) -> Array:
+        return self.function(jnp.asarray(self.theta).at[self.positions].set(own))
+
+
+@record
+class Joined(SideBySide):
+    """The parts of a join of joins lie side by side too, and `nesting` remembers how they came.
+
+    Where the parts differ in how they are searched or calibrated, `asked` has the part of each
+    parameter that the question involves. The other parts then have no say in the answer.
+    """
+
+    groups: tuple[Any, ...]
+    solution: Solution
+    nesting: Any = static()
+    asked: tuple[int, ...] = static(default=())
+
+    @classmethod
+    def of(cls, parts: Sequence[Likelihood]) -> Self:
+        """Join likelihoods, with their parameters in the order given."""
+        nested = tuple(p.nesting.unflatten(p.parts) if isinstance(p, Joined) else p for p in parts)
+        leaves, nesting = jax.tree.flatten(nested, lambda node: isinstance(node, Likelihood))
+        groups = grouped(leaves)
+        return cls(groups, joint_solution(groups), nesting)
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        shared = set.intersection(*(set(group.methods) for group in self.groups))
+        # Which parameters a plug-in frees is data, so it cannot be shared out among the parts.
+        # Parts of one equation each, like groups' means, have nothing to plug in.
+        plain = (self.sizes == 1).all() and not self.overidentification_df
+        return tuple(sorted(shared if plain else shared - {"plugin"}))
+
+    def posed(self, quantity: Quantity) -> Likelihood:
+        if len(self.groups) == 1 or len(set(map(_treatment, self.groups))) == 1:
+            return self
+        asked = tuple(self._owners[np.asarray(quantity.involved)].tolist())
+        return self if asked == self.asked else replace(self, asked=asked)
+
+    @property
+    def spread(self) -> Array | None:
+        return None if all(part.spread is None for part in self._speakers) else super().spread
+
+    @property
+    def causes(self) -> Mapping[Status, str]:
+        return {status: cause for part in self._speakers for status, cause in part.causes.items()}
+
+    @property
+    def independent_units(self) -> Array:
+        units = self.per_part(lambda part: part.independent_units)
+        return (units[np.unique(self.asked)] if self.asked else units).sum()
+
+    def units_for(self, quantity: Quantity) -> Array:
+        """The independent units of the parts that a quantity involves."""
+        owners = jnp.asarray(self._owners)[quantity.involved]
+        involved = (jnp.arange(len(self.sizes))[:, None] == owners).any(1)
+        return (involved * self.per_part(lambda part: part.independent_units)).sum()
+
+    def probabilities(self) -> tuple[Any, ...]:
+        return self.nesting.unflatten(self.unstack(self.each(lambda part: part.probabilities())))
+
+    def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        theta, statistic, status = jnp.asarray(self.solution.estimate), 0.0, 0
+        for likelihood, own, positions, rows in self._questions(quantity, quantity.selects):
+            found = likelihood.constrain(own, value[rows] if quantity.selects else value)
+            theta = theta.at[positions].set(found.theta)
+            statistic, status = statistic + found.statistic, worst(status, found.status)
+        return Constrained(statistic, theta, status)
+
+    def interval(self, quantity: Quantity, critical: Array) -> Ends:
+        (question,) = self._questions(quantity)
+        return question.likelihood.interval(question.quantity, critical)
+
+    def region(self, quantity: Quantity, critical: Array) -> Outline:
+        (question,) = self._questions(quantity)
+        return question.likelihood.region(question.quantity, critical)
+
+    def variant(self, method: Any, quantity: Quantity) -> Likelihood:
+        if method == "plugin":
+            return self
+        if not isinstance(method, str):
+            raise ValueError('Joined fits know their equations: write `method="plugin"`.')
+
+        def of_part(part: Any) -> Any:
+            size = len(part.solution.estimate)
+            return part.variant(method, Linear(np.eye(size), np.arange(size), selects=True))
+
+        joined = self._with(self.each(of_part))
+        return Wald(joined.solution) if isinstance(joined.groups[0], Wald) else joined
+
+    def world(self, rows: Any) -> Self:
+        counts = [None] * len(self.sizes) if rows is None else self.nesting.flatten_up_to(rows)
+        ends, groups = np.cumsum(self.counts), []
+        for group, start, end in zip(self.groups, ends - self.counts, ends, strict=True):
+            own: Any = counts[start:end]
+            most = max(own) if all(isinstance(count, int) for count in own) else None
+            groups.append(jax.vmap(functools.partial(_world, most))(group))
+        return self._with(groups)
+
+    def resample(self, key: Array) -> Self:
+        keys = jax.random.split(key, sum(self.counts))
+        shares = jnp.split(keys, np.cumsum(self.counts)[:-1])
+        drawn = self._with(self.each(lambda part, key: part.resample(key), shares))
+        if not self.asked:
+            return drawn
+        # A part that is not asked about must not fail the resample.
+        status = drawn.per_part(lambda part: part.solution.status)[np.unique(self.asked)].max()
+        return replace(drawn, solution=drawn.solution._replace(status=status))
+
+    @property
+    def _owners(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @property
+    def _speakers(self) -> list[Any]:
+        """A member of each group that has a say."""
+        groups = np.repeat(np.arange(len(self.groups)), self.counts)
+        chosen = groups[list(self.asked)] if self.asked else groups
+        return [pick(self.groups[index], 0) for index in np.unique(chosen)]
+
+    def _with(self, groups: Sequence[Any]) -> Self:
+        return replace(self, groups=tuple(groups), solution=joint_solution(groups))
+
+    def _questions(self, quantity: Quantity, separable: bool = False) -> list[_Question]:
+        """One for the quantiles that are asked about, and one for the smooth parameters."""
+        if not self.asked:
+            everything = np.ones(len(quantity.involved), dtype=bool)
+            positions = np.arange(self.sizes.sum())
+            return [_Question(self._search(), quantity, positions, everything)]
+        parts, questions = self.parts, []
+        is_step = np.array([isinstance(parts[index], StepLikelihood) for index in self.asked])
+        for rows in filter(np.any, (is_step, ~is_step)):
+            chosen = np.unique(np.array(self.asked)[rows])
+            positions = np.flatnonzero(np.isin(self._owners, chosen))
+            likelihood = Joined.of([parts[index] for index in chosen])._search()
+            own = self._restricted(quantity, positions, rows)
+            questions.append(_Question(likelihood, own, positions, rows))
+        if len(questions) > 1 and not separable:
+            raise ValueError(
+                "This question combines quantiles with smooth parameters, and no exact search "
+                "spans both. Give each a value of its own, ask about one kind at a time, or use "
+                'method="wald".'
+            )
+        return questions
+
+    def _search(self) -> Likelihood:
+        """Parts of one kind, as a likelihood that can be searched."""
+        if len(self.sizes) == 1:
+            return self.parts[0]  # type: ignore[no-any-return]
+        if isinstance(self.groups[0], StepLikelihood):
+            return StepParts(tuple(self.parts), self.solution)
+        censored = any(isinstance(group, FewEvents) for group in self.groups)
+        return (CensoredParts if censored else SmoothParts)(self.groups, self.solution)
+
+    def _restricted(self, quantity: Quantity, positions: np.ndarray, rows: np.ndarray) -> Quantity:
+        """The quantity as a function of the parameters at `positions`."""
+        involved = (positions < quantity.involved[rows][:, None]).sum(1)
+        if quantity.selects:
+            return Linear(jnp.eye(len(positions))[involved], involved, True)
+        if isinstance(quantity, Linear):
+            return Linear(quantity.matrix[:, positions], involved, False)
+        function = _Embedded(quantity.function, self.solution.estimate, positions)
+        return Nonlinear(function, involved, quantity.size)
+
+
+def _treatment(group: Any) -> Any:
+    """What parts must share for one search and one calibration to serve them all."""
+    if isinstance(group, StepLikelihood):
+        return None
+    return signature(group.settings), pick(group, 0).spread is None
+
+
+def _world(rows: int | None, part: Likelihood) -> Likelihood:
+    return part.world(rows)

@@ -1,0 +1,1 @@
+"""The likelihood of estimating equations on independent units."""

@@ -1,0 +1,165 @@
+"""The plug-in likelihood: some of the equations, with the other parameters at their estimates.
+
+The parameters of interest are those that the hypothesis involves.
+"""
+
+import dataclasses
+import operator
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array, record, replace, static
+from eljax.base.status import worst
+from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline, Solution
+from eljax.likelihoods.moments.equations import Equations
+from eljax.likelihoods.quantities import Linear, Nonlinear, Quantity
+from eljax.solvers.linalg import dot
+
+if TYPE_CHECKING:
+    from eljax.likelihoods.moments.likelihood import Moments
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Plugin:
+    """The plug-in method. `equations` lists, by position, those that define the parameters tested.
+
+    The parameters that the hypothesis does not involve are held at their estimates.
+
+    >>> x = np.random.default_rng(0).exponential(size=30)
+    >>> test = el.variance(x).test({"variance": 1.0}, method=el.Plugin(equations=[1]))
+    >>> test.chi2_weights.shape
+    (1,)
+    """
+
+    equations: tuple[int, ...]
+
+    def __init__(self, equations: int | Iterable[int]) -> None:
+        listed = np.atleast_1d(list(equations) if isinstance(equations, Iterable) else equations)
+        if listed.dtype.kind not in "iu" or listed.ndim != 1 or len(set(listed)) < len(listed):
+            raise ValueError(
+                "`el.Plugin` needs the positions of one or more different equations, counted "
+                f"from 0, not {equations!r}."
+            )
+        object.__setattr__(self, "equations", tuple(map(operator.index, listed)))
+
+
+@record
+class Embedding:
+    """From the parameters of interest to the whole vector, and on through a function."""
+
+    estimate: Array
+    involved: Array
+    function: Any = None
+
+    def __call__(self, interest: Array) -> Array:
+        theta = jnp.asarray(self.estimate).at[self.involved].set(interest)
+        return theta if self.function is None else self.function(theta)
+
+
+@record
+class Held(Equations):
+    """The chosen equations as a function of the parameters of interest."""
+
+    equations: Equations
+    chosen: Array
+    embed: Embedding
+    solved: bool = static()  # whether the whole fit's estimate is a root
+
+    def __call__(self, theta: Array, row: Any) -> Array:
+        return self.equations(self.embed(theta), row)[self.chosen]
+
+    def root(self, rows: Any, weights: Array) -> Array | None:
+        return self.embed.estimate[self.embed.involved] if self.solved else None
+
+
+@record
+class PluggedIn(Likelihood):
+    """The likelihood of the held equations, seen from the whole parameter vector."""
+
+    part: Likelihood
+    embed: Embedding
+    solution: Solution
+    true_frame: Array
+
+    @property
+    def spread(self) -> Array:
+        return self.true_frame
+
+    @property
+    def nobs(self) -> Array:
+        return self.part.nobs
+
+    @property
+    def independent_units(self) -> Array:
+        return self.part.independent_units
+
+    def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        found = self.part.constrain(self._restrict(quantity), value)
+        return found._replace(theta=self.embed(found.theta))
+
+    def interval(self, quantity: Quantity, critical: Array) -> Ends:
+        return self.part.interval(self._restrict(quantity), critical)
+
+    def region(self, quantity: Quantity, critical: Array) -> Outline:
+        return self.part.region(self._restrict(quantity), critical)
+
+    def _restrict(self, quantity: Quantity) -> Quantity:
+        positions = np.arange(len(self.embed.involved))
+        if isinstance(quantity, Linear):
+            matrix = jnp.asarray(quantity.matrix)[:, self.embed.involved]
+            return Linear(matrix, positions, quantity.selects)
+        return Nonlinear(replace(self.embed, function=quantity.function), positions, quantity.size)
+
+
+def plug_in(whole: "Moments", method: Plugin | str, quantity: Quantity) -> PluggedIn:
+    """The plug-in likelihood of `whole` for the parameters that `quantity` involves."""
+    theta, frame, status = whole.solution
+    theta, involved = jnp.asarray(theta), quantity.involved
+    embed = Embedding(theta, involved)
+    chosen = _chosen_equations(whole, method, involved)
+    held = Held(whole.sample.equations, chosen, embed, solved=whole.least is None)
+    part = whole.refit(replace(whole.sample, equations=held), theta[involved])
+
+    def lift(rows: Array) -> Array:
+        return jnp.zeros((len(theta), rows.shape[1])).at[involved].set(rows)
+
+    interest, own_frame, own_status = part.solution
+    solution = Solution(embed(interest), lift(own_frame), worst(status, own_status))
+    spread = frame if held.solved else lift(_influence(whole, part, held))
+    return PluggedIn(part, embed, solution, spread)
+
+
+def _chosen_equations(whole: "Moments", method: Plugin | str, involved: Array) -> Array:
+    count = len(whole.drift)
+    if not isinstance(method, Plugin):
+        if whole.sample.equations.paired and whole.overidentification_df == 0:
+            return involved
+        raise ValueError(
+            "This model does not know which equations define which parameters. List those of "
+            "the parameters tested: `method=el.Plugin(equations=[...])`."
+        )
+    if not all(0 <= position < count for position in method.equations):
+        raise ValueError(
+            f"`el.Plugin` lists {method.equations}, but the equations are 0 to {count - 1}."
+        )
+    if len(method.equations) < len(involved):
+        raise ValueError(
+            f"`el.Plugin` lists {len(method.equations)} equations, too few to define the "
+            f"{len(involved)} parameters of interest."
+        )
+    return np.array(method.equations)
+
+
+def _influence(whole: "Moments", part: "Moments", held: Held) -> Array:
+    """Each unit's effect on the part's estimate, directly and through what was plugged in."""
+    theta, frame, _ = whole.solution
+    sample = whole.sample
+    values = sample.unit_values(theta)
+    slopes = jax.jacfwd(lambda x: dot(sample.unit_values(x), sample.weights))(theta)[held.chosen]
+    on_whole = -dot(frame, dot(whole.drift.T, values))
+    on_total = values[held.chosen] + dot(slopes.at[:, held.embed.involved].set(0.0), on_whole)
+    return -dot(part.solution.frame, dot(part.drift.T, on_total)) * jnp.sqrt(sample.weights)

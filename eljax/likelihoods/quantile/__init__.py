@@ -1,0 +1,1 @@
+"""Likelihoods whose parameters are quantiles, and their exact searches."""

@@ -1,0 +1,1 @@
+"""Likelihoods for right-censored lifetimes."""

@@ -1,0 +1,244 @@
+"""Three likelihoods for E g(Y) under censoring, which share Kaplan–Meier's estimate."""
+
+import functools
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.compiled import compiled
+from eljax.base.pytree import Array, record, replace
+from eljax.base.status import Status, first_status, nan_unless_ok, worst
+from eljax.likelihoods.base import Constrained, Ends, Outline, Solution
+from eljax.likelihoods.moments.catalogue import Mean
+from eljax.likelihoods.moments.statistic import Sample
+from eljax.likelihoods.quantile.tallies import covariance_root
+from eljax.likelihoods.quantities import Linear, Quantity
+from eljax.likelihoods.smooth import SmoothLikelihood
+from eljax.likelihoods.survival.equations import CensoredLikelihood
+from eljax.likelihoods.survival.few_events import FewEvents
+from eljax.likelihoods.survival.sample import CensoredSample
+from eljax.likelihoods.survival.tails import depends_on_tail, leftover_place
+from eljax.likelihoods.wald import lacks_variance
+from eljax.solvers.dual.maximum import Multiplier
+from eljax.solvers.implicit import frozen
+from eljax.solvers.linalg import cross, dot, whiten
+from eljax.solvers.objective import Expansion
+from eljax.solvers.settings import Settings
+from eljax.solvers.survival.product_limit import Risks, greenwood_rows, square_root
+
+# A root that is taken from sums of squares has half the digits.
+_ROUNDING = 1e-6
+
+
+@record
+class Truncated:
+    """min(t, horizon) for each horizon."""
+
+    limits: Array
+
+    def __call__(self, time: Array) -> Array:
+        return jnp.minimum(time, self.limits)
+
+
+class _Means(SmoothLikelihood):
+    """Linear combinations of means are means, so profiling the rest out is dropping them.
+
+    A survival curve's many parameters then cost no more than the one that is asked about.
+    """
+
+    @property
+    def convex(self) -> bool:
+        return True
+
+    def combined(self, quantity: Linear) -> Self:
+        """The likelihood whose parameters are the quantity's."""
+        raise NotImplementedError
+
+    def tilt_to(self, quantity: Linear, value: Array) -> Constrained:
+        raise NotImplementedError
+
+    def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        if not isinstance(quantity, Linear):
+            return super().constrain(quantity, value)
+        found, theta, status = self.tilt_to(quantity, value)
+        theta *= jnp.where(status == Status.CONVERGED, 1.0, jnp.nan)
+        theta = theta.at[quantity.involved].set(value) if quantity.selects else theta
+        return Constrained(found, theta, status)
+
+    def interval(self, quantity: Quantity, critical: Array) -> Ends:
+        return SmoothLikelihood.interval(*self._narrowed(quantity), critical)
+
+    def region(self, quantity: Quantity, critical: Array) -> Outline:
+        return SmoothLikelihood.region(*self._narrowed(quantity), critical)
+
+    def _narrowed(self, quantity: Quantity) -> tuple[Self, Quantity]:
+        if not isinstance(quantity, Linear):
+            return self, quantity
+        size = quantity.size
+        return self.combined(quantity), Linear(np.eye(size), np.arange(size), selects=True)
+
+
+@record
+class CensoredMeans(FewEvents, _Means, CensoredLikelihood):
+    """`heights` holds `function` of each row's time.
+
+    Mass beyond a censored largest time lies at `leftover`, or without one at that time.
+    """
+
+    sample: CensoredSample
+    risks: Risks
+    function: Any
+    leftover: Array
+    heights: Array
+    solution: Solution
+    settings: Settings
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        return ("synthetic", "weighted")
+
+    def constant(self) -> Array:
+        """Which parameters are means of one value, and so have no variance."""
+        return (self.heights == self.heights[:, -1:]).all(1)
+
+    def is_unseen(self, asked: Array, jacobian: Array | None) -> Array:
+        if jacobian is None or len(asked) == 1:
+            return jnp.bool_(False)  # the fit has refused a parameter without variance
+        # This has the null directions of Greenwood's covariance, which a test need not compute.
+        changes = frozen(self.heights - self.solution.estimate[:, None])
+        root = covariance_root(cross(changes, changes))
+        return lacks_variance(asked & ~self.on_edge(), jacobian, root, _ROUNDING)
+
+    def values(self, theta: Array) -> Array:
+        return self.heights - theta[:, None]
+
+    def combined(self, quantity: Linear) -> Self:
+        heights = quantity(jnp.asarray(self.heights))
+        solution = _kaplan_meier(self.risks, heights, self.solution.status)
+        return replace(self, heights=heights, solution=solution)
+
+    def tilt_to(self, quantity: Linear, value: Array) -> Constrained:
+        found, tilt, status = self.solve(quantity(jnp.asarray(self.heights)) - value[:, None])
+        return Constrained(found, _average(self.heights, self.risks.masses(tilt.scale)), status)
+
+    def variant(self, method: Any, quantity: Quantity) -> "Comparator":
+        counts, atom, _, scale = self.risks
+        inflation = jnp.where(atom, self.nobs / scale, 0.0)
+        if method == "synthetic":
+            rows, weights = self.heights * inflation, counts
+        else:
+            rows, weights = self.heights, counts * inflation
+        return Comparator.of(rows, weights, self.solution, self.settings)
+
+    def world(self, rows: int | None) -> Self:
+        return replace(self, sample=self.sample.trimmed(rows))
+
+    def resample(self, key: Array) -> "CensoredMeans":
+        return _fit(self.function, self.sample.redrawn(key), self.leftover, self.settings, 0)
+
+
+@record
+class Comparator(FewEvents, _Means):
+    """Owen's likelihood for a mean of rows or weights that were themselves estimated.
+
+    `shared` is the censored fit, which has the same estimate and its true covariance.
+    """
+
+    sample: Sample
+    solution: Solution
+    shared: Solution
+    settings: Settings
+
+    @classmethod
+    def of(cls, rows: Array, weights: Array, shared: Solution, settings: Settings) -> Self:
+        deviations = (rows - shared.estimate[:, None]) * (jnp.sqrt(weights) / weights.sum())
+        solution = shared._replace(frame=square_root(deviations))
+        return cls(Sample(Mean(), rows, weights), solution, shared, settings)
+
+    @property
+    def spread(self) -> Array:
+        return self.shared.frame
+
+    @property
+    def nobs(self) -> Array:
+        return self.sample.weights.sum()
+
+    def is_unseen(self, asked: Array, jacobian: Array | None) -> Array:
+        return lacks_variance(asked, jacobian, self.spread)
+
+    def combined(self, quantity: Linear) -> Self:
+        estimate, frame, status = self.shared
+        shared = Solution(quantity(estimate), quantity(frame), status)
+        return self.of(quantity(self.sample.rows), self.sample.weights, shared, self.settings)
+
+    def tilt_to(self, quantity: Linear, value: Array) -> Constrained:
+        dual = replace(self.sample, rows=quantity(self.sample.rows)).solve(value, self.settings)
+        return Constrained(dual.statistic, dot(self.sample.rows, dual.probabilities), dual.status)
+
+    def at(self, theta: Array) -> tuple[Array, Array]:
+        dual = self.sample.solve(theta, self.settings)
+        return dual.statistic, dual.status
+
+    def origin(self) -> tuple[Multiplier, Array]:
+        estimate, frame, _ = self.solution
+        whitener, _ = whiten(self.sample.values(estimate), self.sample.weights)
+        drift = -self.nobs * dot(whitener.T, dot(whitener, frame))
+        return Multiplier(jnp.zeros_like(estimate), whitener), drift
+
+    def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
+        return self.sample.expand(theta, frame, inner, drift, move)
+
+    def statistic(self, theta: Array, inner: Any) -> Array:
+        return self.sample.statistic(theta, inner)
+
+
+@functools.partial(compiled, static_argnames=["tail", "binomial"])
+def fit_censored_means(
+    function: Any,
+    sample: CensoredSample,
+    settings: Settings,
+    status: Array,
+    tail: str | None = None,
+    binomial: bool = False,
+) -> CensoredMeans:
+    """The likelihood for the mean of `function(t)`. `status` is the input's own.
+
+    With `tail="last"`, mass beyond a censored largest time lies at that time. With `binomial`,
+    a mean may lack variance, since `Survival` has a statistic for it.
+    """
+    if tail == "last":
+        leftover, unseen = None, False
+    elif hasattr(function, "limits"):  # it is constant beyond them
+        leftover = jnp.where(sample.ends_censored, jnp.inf, sample.follow_up)
+        unseen = sample.ends_censored & (function.limits.max() > sample.follow_up)
+    else:
+        leftover, unseen = leftover_place(sample), depends_on_tail(function, function, sample)
+    fit = _fit(function, sample, leftover, settings, status)
+    estimate, frame, status = fit.solution
+    certain = fit.constant().any() & (not binomial)
+    status = worst(status, first_status((unseen | certain, Status.NOT_ESTIMABLE)))
+    solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, frame), status)
+    return replace(fit, solution=solution)
+
+
+def _fit(
+    function: Any, sample: CensoredSample, leftover: Array, settings: Settings, status: Array
+) -> CensoredMeans:
+    risks = sample.risks()
+    heights = jax.vmap(function, out_axes=1)(sample.support(risks, leftover))
+    solution = _kaplan_meier(risks, heights, status)
+    return CensoredMeans(sample, risks, function, leftover, heights, solution, settings)
+
+
+def _kaplan_meier(risks: Risks, heights: Array, status: Array) -> Solution:
+    estimate = _average(heights, risks.jumps)
+    frame = square_root(greenwood_rows(risks, heights - estimate[:, None]))
+    status = worst(status, first_status((~jnp.isfinite(estimate).all(), Status.INVALID_INPUT)))
+    return Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, frame), status)
+
+
+def _average(heights: Array, masses: Array) -> Array:
+    """Taken about the last value, so that a constant, like survival before any event, is exact."""
+    return heights[:, -1] + dot(heights - heights[:, -1:], masses)

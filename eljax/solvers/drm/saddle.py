@@ -1,0 +1,149 @@
+"""Newton's method for the saddle point of the density ratio model's dual.
+
+It solves for the tilts and the multipliers together: at a given tilt, no masses may meet the
+constraints. The problem is not convex, so damped steps must stay near a path of solutions.
+Where that path ends, the slower method of multipliers takes over.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array, select
+from eljax.base.status import Status, first_status
+from eljax.solvers.drm.dual import Constraints, Local, Pool, expand, weighted_products
+from eljax.solvers.drm.multipliers import climb
+from eljax.solvers.linalg import dot
+from eljax.solvers.settings import Settings
+
+# Where a path starts, and the least share of a Newton step before it is given up for the next:
+# - a nearby solution, from which only full steps are safe;
+# - the fit, from which damped steps move each τ from its fitted value;
+# - without constraints, equal populations.
+_NEARBY, _FIT, _EQUAL = range(3)
+_LEAST_SHARES = np.array([1.0, 2e-3, 1e-11])
+_STEPS_FROM_FIT = 60
+# Tilts that head for infinity change some row's exponent by 1 or more in each step, and gain a
+# steady share of the last step's gain. So do those that an outlier holds back, but only for a
+# while. They are followed until the gain is near the rounding error of so many rows.
+_ESCAPE_STEP, _ESCAPE_SHARE, _LEAST_GAIN, _LEAST_GAIN_PER_ROW = 0.5, 0.01, 1e-12, 1e-15
+# Below this squared decrement the value that Newton predicts errs by a fraction of it, so one
+# that clears a bar by several times as much is decisive.
+_NEAR, _CLEARANCE = 0.1, 3.0
+
+
+class Saddle(NamedTuple):
+    """Where the search ended, and Newton's last step. SINGULAR means that the tilts escaped."""
+
+    point: Array
+    value: Array
+    step: Array
+    hessian: Array
+    status: Array
+    count: Array
+
+
+class _Progress(NamedTuple):
+    """The last accepted point with its Newton step, and the share of that step to try next."""
+
+    here: Local
+    inverse: Array
+    step: Array
+    share: Array
+    path: Array
+    previous: Array  # the squared decrement before a full step, or else 0
+    status: Array
+    count: Array
+
+
+def find_saddle(
+    pool: Pool,
+    constraints: Constraints | None,
+    guess: Array,
+    settings: Settings,
+    fit: Array | None = None,
+    floor: Array = -np.inf,
+    needed: Array = True,
+    bar: Array | None = None,
+) -> Saddle:
+    """Solve ∇D = 0, starting from `guess`, and failing that from the `fit` and from no tilt.
+
+    The likelihood falls along the path from the fit, which ends early once it is below `floor`.
+    With a `bar`, the search ends as soon as it is clear on which side of that the value lies.
+    """
+    size, zero, products = pool.tilt_count, jnp.zeros_like(guess), weighted_products(pool)
+    last_path = _EQUAL if constraints is None else _FIT
+    extents = jnp.abs(pool.basis * (pool.weights > 0)).max(1)
+    least_gain = _LEAST_GAIN + _LEAST_GAIN_PER_ROW * pool.sizes.sum()
+
+    def advance(state: _Progress) -> _Progress:
+        trial = expand(pool, state.here.point + state.share * state.step, constraints, products)
+        inverse = jnp.linalg.inv(trial.hessian)
+        step = -dot(inverse, trial.gradient)
+        gains = trial.gradient * step
+        decrement = jnp.abs(gains[:size].sum()) + jnp.abs(gains[size:].sum())
+        accepted, share = _judge(state, trial, decrement, settings.tol)
+        # The likelihood of the masses themselves, at the τ that the path has reached.
+        reached = trial.value - jnp.minimum((trial.point * trial.gradient)[size:].sum(), 0.0)
+        beneath = accepted & (state.path == _FIT) & (reached < floor)
+        trial = trial._replace(value=jnp.where(beneath, reached, trial.value))
+        here, inverse, step = select(accepted, (trial, inverse, step * ~beneath), state[:3])
+
+        # A step from `tol` leaves about its square. Fast convergence promises that sooner.
+        goal = jnp.clip(
+            jnp.cbrt(settings.tol**1.75 * state.previous**2), settings.tol, settings.tol**0.5
+        )
+        if bar is not None:
+            margin = jnp.abs(trial.value + gains.sum() / 2 - bar)
+            goal = jnp.clip(margin / _CLEARANCE, goal, _NEAR)
+        settled = accepted & (decrement <= goal)
+        changes = dot(jnp.abs(step[:size]).reshape(-1, len(extents)), extents)
+        converged = beneath | (settled & (changes < _ESCAPE_STEP).all())
+        escapes = (decrement < least_gain) & (decrement >= _ESCAPE_SHARE * state.previous)
+        escapes |= state.count >= 2 * _STEPS_FROM_FIT  # rounding can keep the gain above that
+        stuck = (share < jnp.asarray(_LEAST_SHARES)[state.path]) | (
+            (settled & escapes) | ((state.path == _FIT) & (state.count >= _STEPS_FROM_FIT))
+        )
+        status = first_status(
+            (converged, Status.CONVERGED),
+            (stuck & (state.path == last_path), Status.SINGULAR),
+            otherwise=Status.NOT_CONVERGED,
+        )
+        restart = stuck & (status == Status.NOT_CONVERGED)
+        here = here._replace(point=jnp.where(restart, zero if fit is None else fit, here.point))
+        share, path = share * ~stuck, state.path + restart
+        previous = jnp.where(share == 1, decrement, 0.0)
+        return _Progress(here, inverse, step, share, path, previous, status, state.count + 1)
+
+    def unfinished(state: _Progress) -> Array:
+        return (state.status == Status.NOT_CONVERGED) & (state.count < settings.max_steps)
+
+    first = jnp.where(jnp.any(guess != 0), _FIT, _EQUAL)
+    first = first if fit is None else jnp.where(jnp.any(guess != fit), _NEARBY, _FIT)
+    status = first_status((jnp.asarray(needed), Status.NOT_CONVERGED))
+    nought, unit = jnp.zeros(()), jnp.eye(len(guess))
+    here = Local(guess, nought, zero, unit)
+    start = _Progress(here, unit, zero, nought, first, nought, status, 0)
+    here, _, step, *_, status, count = jax.lax.while_loop(unfinished, advance, start)
+    value = here.value + (here.gradient * step).sum() / 2
+    found = Saddle(here.point + step, value, step, here.hessian, status, count)
+    if constraints is None:
+        return found
+    lost = status == Status.SINGULAR
+    summit = climb(pool, constraints, settings, floor, lost)
+    return select(lost, found._replace(**summit._asdict()), found)
+
+
+def _judge(state: _Progress, trial: Local, decrement: Array, tol: float) -> tuple[Array, Array]:
+    """Whether to accept a trial, and the share of a step to try next."""
+    # Deuflhard's test: were ∇D linear, the old Hessian would ask for the rest of its step.
+    error = jnp.linalg.norm(dot(state.inverse, trial.gradient) + (1 - state.share) * state.step)
+    error /= state.share * jnp.linalg.norm(state.step)
+    fresh = state.share == 0
+    accepted = jnp.isfinite(trial.value + decrement) & (fresh | (decrement <= tol) | (error < 0.75))
+    factor = jnp.where(jnp.isfinite(trial.value + error), 0.5 / error, 0.4)
+    factor = jnp.where(accepted, jnp.clip(factor, 1.0, 4.0), jnp.clip(factor, 0.1, 0.5))
+    share = jnp.where(fresh, 1.0 * accepted, jnp.minimum(state.share * factor, 1.0))
+    return accepted, share

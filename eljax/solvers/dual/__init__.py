@@ -1,0 +1,1 @@
+"""Owen's dual problem for estimating equations, and the other divergences'."""

@@ -1,0 +1,82 @@
+"""The dual's statistic for a batch of resamples, which differ only in their counts.
+
+The values and their pairwise products are then shared, and the batch's gradients and Hessians
+are matrix products against them.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array, select
+from eljax.base.status import Status, first_status, nan_unless_ok
+from eljax.solvers.dual.ascent import ascend
+from eljax.solvers.dual.divergences import Divergence
+from eljax.solvers.dual.maximum import maximise, objective
+from eljax.solvers.implicit import already_computed, frozen
+from eljax.solvers.linalg import dot, whiten
+from eljax.solvers.settings import Settings
+
+# The products take r (r + 1) / 2 numbers for each row.
+MOST_SHARED_EQUATIONS = 16
+# Shared values cannot be whitened afresh near a face, so one must be recognised sooner.
+_FACE_ANGLE = 1e-9
+# A batch waits for its slowest member, which bold steps usually finish within this many.
+_BOLD_STEPS = 8
+
+
+class _SharedColumns(NamedTuple):
+    values: Array
+    products: Array
+    lengths: Array
+    drawn: Array
+
+    def total(self, weights: Array) -> Array:
+        return self.values @ weights
+
+    def gram(self, weights: Array) -> Array:
+        index = np.arange(len(self.values))
+        high, low = np.maximum.outer(index, index), np.minimum.outer(index, index)
+        return (self.products @ weights)[high * (high + 1) // 2 + low]
+
+    def scores(self, step: Array) -> Array:
+        # A product, since `where` compiles to a branch that a resample makes unpredictable.
+        return self.drawn * (step @ self.values)
+
+    def leeway(self, step: Array) -> Array:
+        return _FACE_ANGLE * jnp.sqrt(dot(step, step)) * self.lengths
+
+
+def shared_statistic(
+    values: Array, counts: Array, divergence: Divergence, settings: Settings
+) -> tuple[Array, Array]:
+    """The statistic of r × n `values` under whole `counts`, and a status."""
+    inputs = values, counts
+    values, counts = frozen(inputs)
+    white = dot(whiten(values)[0], values)
+    high, low = np.tril_indices(len(white))
+    columns = _SharedColumns(
+        white, white[high] * white[low], jnp.sqrt((white**2).sum(0)), jnp.minimum(counts, 1.0)
+    )
+    # A last step of this size leaves an error in the statistic below the tolerance.
+    goal = jnp.sqrt(jnp.sqrt(settings.tol / counts.sum()))
+    limit = min(_BOLD_STEPS, settings.max_steps)
+    ascent = ascend(columns, counts, jnp.zeros_like(counts), divergence, goal, limit, bold=True)
+    finished = (ascent.size <= goal) | ascent.separates
+    steps_left = jnp.where(finished, 0, settings.max_steps - limit)
+    rest = ascend(columns, counts, ascent.z, divergence, goal, steps_left)
+    ascent = select(finished, ascent._replace(z=rest.z), rest)
+    status = first_status(
+        (ascent.size <= goal, Status.CONVERGED),
+        (ascent.separates, Status.OUTSIDE_HULL),
+        otherwise=Status.NOT_CONVERGED,
+    )
+    statistic = jnp.where(ascent.separates, jnp.inf, objective(ascent.z, counts, divergence))
+    exact = functools.partial(_statistic, divergence, settings)
+    return nan_unless_ok(status, already_computed(exact, statistic, inputs)), status
+
+
+def _statistic(divergence: Divergence, settings: Settings, inputs: Any) -> Array:
+    return maximise(*inputs, divergence, settings).statistic  # type: ignore[call-arg]

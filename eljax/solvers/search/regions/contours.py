@@ -1,0 +1,251 @@
+"""The global search for a region: the edges of all its parts and holes.
+
+With nuisance parameters the region is a union over basins. The profile at a point is then the
+least of a search from the last point and one from each basin known to matter. Fresh starts try
+the edge as it is followed, and when one finds another such basin, the work begins again.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array, select
+from eljax.base.status import Status, first_status
+from eljax.solvers.linalg import cross, dot
+from eljax.solvers.profile.continuation import Controls, Ending
+from eljax.solvers.profile.derivatives import Optimum
+from eljax.solvers.profile.local import first_model, past_kinks, solve_locally, start_at
+from eljax.solvers.profile.local_model import LocalModel, Track
+from eljax.solvers.profile.problem import Problem
+from eljax.solvers.profile.trust_region import Iterate
+from eljax.solvers.search import doubt
+from eljax.solvers.search.regions.curves import Curves
+from eljax.solvers.search.regions.marching import Height, march
+from eljax.solvers.search.starts import MOST_STARTS, RETREATS, elsewhere, on_hypothesis
+
+BOUNDARY_POINTS = 128
+# Rays from the estimate, which find its own part and holes in it, and screened points for others.
+_RAYS, _SEEDS = 6, 16
+# Every so many steps, this many fresh starts try the edge.
+_TRY_EVERY, _FRESH = 3, 3
+# A basin matters if it is this much lower. A search is given up this far above the goal.
+_LOWER, _HOPELESS = 0.02, 30.0
+# A region that is a union over more basins than this is a failure.
+_MOST_BASINS = 16
+# An unbounded curve is drawn to this many times the distance of its first point.
+_DRAWN = 20.0
+
+
+class Edge(NamedTuple):
+    """Points of a boundary. Moving one `outwards` by s adds (width + fan × s / 2) s of area."""
+
+    optima: Optimum
+    points: Array
+    outwards: Array
+    reached: Array  # whether the statistic is at its goal there
+    widths: Array
+    fans: Array
+    hidden: Array  # added to the points: NaN between curves, and inf where one runs off
+    area: Array
+    status: Array
+
+
+class _Memory(NamedTuple):
+    known: LocalModel
+    seed: Array
+    seeded: Array  # whether `known` is from the seed's basin yet
+    basins: Array
+    basin_count: Array
+    steps: Array
+    trying: Array  # whether fresh starts are made
+    discovered: Array
+    failed: Array
+
+    def with_basin(self, found: Array, theta: Array) -> "_Memory":
+        """The first row is the estimate's own basin, which the march may now have left."""
+        row = jnp.maximum(self.basin_count, 1)
+        changed = self._replace(
+            basins=self.basins.at[row].set(theta),
+            basin_count=row + 1,
+            discovered=jnp.bool_(True),
+            failed=self.failed | (row >= _MOST_BASINS),
+        )
+        return select(found, changed, self)
+
+
+class _Survey(NamedTuple):
+    curves: Curves
+    memory: _Memory
+    next_seed: Array
+    backwards: Array
+    unbounded: Array
+
+
+def follow_edges(operands: tuple[Problem, Array]) -> Edge:
+    """The edge of all that is accepted at a goal."""
+    problem, goal = operands
+    origin = problem.origin
+    axes = origin.axes * jnp.sqrt(goal - origin.value)
+    others, hopeful = elsewhere(problem, goal, _SEEDS)
+    seeds = jnp.vstack([jnp.tile(origin.theta, (_RAYS, 1)), others])
+    hopeful = jnp.append(jnp.ones(_RAYS, bool), hopeful)
+    places = jax.vmap(lambda theta: _to_plane(axes, problem.quantity(theta) - origin.level))(seeds)
+    headings = jnp.arctan2(-places[:, 1], -places[:, 0])
+    headings = headings.at[:_RAYS].set(2 * np.pi * (np.arange(_RAYS) + 0.3) / _RAYS)
+    evaluate = jax.jit(lambda *at: _profile_at(problem, goal, axes, *at))
+    empty = Curves.empty(Optimum(origin.theta, goal, goal, origin.level))
+
+    def follow(state: _Survey) -> _Survey:
+        k = state.next_seed
+        memory = state.memory._replace(
+            known=first_model(problem), seed=seeds[k], seeded=k < _RAYS, trying=~state.unbounded
+        )
+        curves, memory, outcome = march(
+            evaluate,
+            lambda memory: memory.discovered | memory.failed,
+            *(state.curves, memory, places[k], headings[k], state.backwards),
+            may_sink=doubt.has_rival_basins(problem),
+        )
+        memory = memory.with_basin(outcome.sunk & ~memory.discovered, memory.seed)
+        again = memory.discovered
+        backwards = outcome.escaped & ~state.backwards & (curves.used > state.curves.used)
+        return _Survey(
+            curves._replace(
+                labels=jnp.where(again, -1, curves.labels), used=jnp.where(again, 0, curves.used)
+            ),
+            memory._replace(discovered=jnp.bool_(False), failed=memory.failed | outcome.stuck),
+            jnp.where(again, 0, k + ~backwards),
+            backwards & ~again,
+            state.unbounded | outcome.escaped,
+        )
+
+    def next_seed(state: _Survey) -> _Survey:
+        k = state.next_seed
+        covered = (k >= _RAYS) & ~state.unbounded & state.curves.encloses(places[k])
+        return jax.lax.cond(  # type: ignore[no-any-return]
+            hopeful[k] & ~covered, follow, lambda state: state._replace(next_seed=k + 1), state
+        )
+
+    no, count = jnp.bool_(False), jnp.int32(0)
+    basins = jnp.tile(origin.theta, (_MOST_BASINS, 1))
+    memory = _Memory(first_model(problem), origin.theta, no, basins, count, count, no, no, no)
+    curves, memory, *_, unbounded = jax.lax.while_loop(
+        lambda state: (state.next_seed < len(seeds)) & ~state.memory.failed,
+        next_seed,
+        _Survey(empty, memory, count, no, no),
+    )
+    failed = memory.failed | ~(unbounded | curves.encloses(jnp.zeros(2)))
+    status = first_status((failed, Status.NOT_CONVERGED))
+    return _thinned(curves, origin.level, axes, goal, unbounded, status)
+
+
+def _to_plane(axes: Array, offset: Array) -> Array:
+    first = offset[0] / axes[0, 0]
+    return jnp.stack([first, (offset[1] - axes[1, 0] * first) / axes[1, 1]])
+
+
+def _profile_at(
+    problem: Problem, goal: Array, axes: Array, point: Array, memory: _Memory, first_try: Array
+) -> tuple[Height, _Memory]:
+    """The profile at a point of the plane."""
+    origin = problem.origin
+    level = origin.level + dot(axes, point)
+    points, usual, fresh = memory.seed[None], 1, 0
+    if doubt.has_rival_basins(problem):
+        due = first_try & memory.trying & memory.seeded & (memory.steps % _TRY_EVERY == 0)
+
+        def fresh_starts() -> Array:
+            starts = on_hypothesis(problem, level, memory.seed, goal - origin.value)
+            # The screen's best two always, and the rest by turns.
+            turn = 1 + 2 * (memory.steps // _TRY_EVERY % (MOST_STARTS // 2))
+            return starts[jnp.array([0, 2, turn])]
+
+        starts = jax.lax.cond(due, fresh_starts, lambda: jnp.zeros((_FRESH, len(origin.theta))))
+        usual, fresh = 1 + memory.basin_count, due * _FRESH
+        points = jnp.vstack([points, memory.basins, starts])
+
+    def hopeless(state: Iterate) -> Array:
+        return (state.taken > 3) & (state.here.value > goal + _HOPELESS)
+
+    def search(k: Array, state: Any) -> Any:
+        best, known, lowest_usual, failed = state
+        row = jnp.where(k < usual, k, len(points) - _FRESH + k - usual)
+        start = start_at(problem, points[row], RETREATS * (k > 0), (k > 0) | ~memory.seeded)
+        base = select(k == 0, memory.known, first_model(problem))
+        track = Track(
+            level, jnp.where(start.wanted, problem.quantity(points[row]), base.level) - level
+        )
+        end = solve_locally(
+            problem, track, Controls(problem.settings.max_steps, hopeless), start, base
+        )
+        if origin.has_free_directions:
+            end = past_kinks(problem, track, end)
+        lower = end.arrived & (end.value < best.value - 1e-6)
+        failed |= (k == 0) & (end.ending == Ending.EXHAUSTED) & (end.value < goal)
+        failed |= doubt.undercuts(problem, end.lowest)
+        best = select(lower, end.optimum, best)
+        known = select(lower, end.model, known)
+        return best, known, jnp.where(k < usual, best.value, lowest_usual), failed
+
+    nothing = Optimum(memory.seed, jnp.full((), jnp.inf), jnp.zeros(()), jnp.full(2, jnp.nan))
+    state = nothing, memory.known, nothing.value, memory.failed
+    best, known, lowest_usual, failed = jax.lax.fori_loop(0, usual + fresh, search, state)
+
+    discovered = best.value < jnp.minimum(lowest_usual, goal) - _LOWER
+    near = best.value < goal + 1
+    memory = memory._replace(
+        known=select(near, known, memory.known),
+        seed=jnp.where(near, best.theta, memory.seed),
+        seeded=memory.seeded | near,
+        steps=memory.steps + first_try,
+        failed=failed,
+    ).with_basin(discovered, best.theta)
+    moves, height = dot(known.cheapest, axes), goal - origin.value
+    hessian = dot(moves.T, dot(known.hessian, moves))
+    return Height(
+        (best.value - goal) / height, dot(best.prices, axes) / height, hessian / height, best
+    ), memory
+
+
+def _thinned(
+    curves: Curves, centre: Array, axes: Array, goal: Array, unbounded: Array, status: Array
+) -> Edge:
+    """The curves in a fixed number of points."""
+    valid = curves.labels >= 0
+    ranks, total = jnp.cumsum(valid) - 1, jnp.maximum(valid.sum(), 1)
+    slots = jnp.arange(BOUNDARY_POINTS)
+    chosen = jnp.searchsorted(ranks, slots * total // BOUNDARY_POINTS)
+    nearest = (ranks * BOUNDARY_POINTS + jnp.maximum(total // 2, BOUNDARY_POINTS - 1)) // total
+
+    def gathered(amounts: Array) -> Array:
+        zeros = jnp.zeros(BOUNDARY_POINTS)
+        return zeros.at[nearest.clip(0, BOUNDARY_POINTS - 1)].add(valid * amounts)
+
+    spans = jnp.sqrt((curves.chords**2).sum(1))
+    spans = (spans + jnp.zeros_like(spans).at[curves.following].add(spans)) / 2
+    points, labels = curves.points[chosen], curves.labels[chosen]
+    optima = jax.tree.map(lambda x: x[chosen], curves.notes)
+    normals = dot(optima.prices, axes)
+    normals /= jnp.sqrt((normals**2).sum(1, keepdims=True))
+    reached = (
+        (jnp.abs(optima.value - goal) < 0.1 * goal) & jnp.isfinite(normals).all(1) & ~unbounded
+    )
+
+    sizes = jnp.sqrt((curves.points**2).sum(1))
+    far = unbounded & (sizes[chosen] > _DRAWN * jnp.maximum(sizes[labels], 1.0))
+    offsets, cell = cross(points, axes), axes[0, 0] * axes[1, 1]
+    hidden = jnp.where((far | (labels < 0))[:, None], jnp.copysign(jnp.inf, offsets), 0.0)
+    parts = (labels != jnp.roll(labels, 1)) & (slots > 0)
+    return Edge(
+        optima._replace(s=jnp.zeros(BOUNDARY_POINTS), value=jnp.full(BOUNDARY_POINTS, goal)),
+        centre + offsets,
+        cross(jnp.where(reached[:, None], normals, 1.0), axes),
+        reached,
+        cell * gathered(spans),
+        cell * gathered(curves.turns[curves.following]),
+        jnp.where(parts[:, None], jnp.nan, hidden),
+        jnp.where(unbounded, jnp.inf, cell * curves.area),
+        status,
+    )

@@ -1,0 +1,264 @@
+"""Following the edge of a plane set, given how far each point's value is above a level.
+
+Each new point is where the edge crosses a small circle about the last one. Derivatives only
+guide that search, so it turns corners of any sharpness, and follows an edge at which the value
+jumps. Lengths are in units of the set's expected radius.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eljax.base.pytree import Array, select
+from eljax.solvers.linalg import dot
+from eljax.solvers.profile.local_model import length
+from eljax.solvers.profile.trust_region import rising_root
+from eljax.solvers.search.regions.curves import MOST_POINTS, Curves
+
+# The angle in radians that a step aims to turn by, and the most that it may away from a corner.
+_TURN, _MOST_TURN = 0.1, 0.2
+# A chord aims to stray from the edge by the first change in the value, and may by the second.
+# The value changes by 1 across the set, so however thin that is, its area keeps its digits.
+_MISS, _MOST_MISS = 0.03, 0.3
+# An arm ends where its width times its distance is below this: it has no area left to speak of,
+# and would soon be narrower than rounding.
+_THINNEST = 1e-6
+# Steps, as shares of the distance from the origin or of 1.
+_SHORTEST, _LONGEST, _LONGEST_FAR = 1e-9, 0.15, 0.35
+# A step that fails at this share of the usual one is at a corner.
+_CORNER = 0.02
+# From the first distance on steps are longer, and beyond the second the set is unbounded: an
+# arm that goes much further can be narrower than rounding.
+_FAR, _ESCAPED = 30.0, 1e4
+# A crossing is found when Newton's step, which is then taken, or else the bracket, is this short.
+# The value must be this near too, since a thin arm can be narrower than that step.
+_NEWTON, _BRACKET, _NEAR = 0.01, 1e-3, 0.03
+# So many evaluations may look for the far side of an arm that the first one overshot.
+_ACROSS, _MOST_EVALUATIONS = 4, 80
+# How often the march may turn round at a tip, with a longer step each time.
+_MOST_REVERSALS = 5
+
+
+class Height(NamedTuple):
+    """The value over the level, less 1 (inf if there is none), its derivatives, and a note."""
+
+    excess: Array
+    gradient: Array
+    hessian: Array
+    note: Any
+
+
+# From a point, the memory, and whether it is the first try of a step, to a height and the memory.
+Evaluate = Callable[[Array, Any, Array], tuple[Height, Any]]
+
+
+class Outcome(NamedTuple):
+    """At most one holds. If none does, there was no new curve."""
+
+    closed: Array
+    escaped: Array
+    stuck: Array
+    sunk: Array  # the value fell away, and the march found itself inside the set
+
+
+class _Pen(NamedTuple):
+    """The last point of the edge, its direction and curvature there, and the next step's length."""
+
+    point: Array
+    heading: Array  # not reduced, so that it counts whole turns
+    curvature: Array
+    step: Array
+    usual_step: Array
+    width: Array  # of the set, roughly
+    reversals: Array
+
+    @property
+    def size(self) -> Array:
+        return jnp.maximum(length(self.point), 1.0)
+
+    @property
+    def natural_step(self) -> Array:
+        longest = self.size * jnp.where(self.size > _FAR, _LONGEST_FAR, _LONGEST)
+        return jnp.clip(_TURN / jnp.abs(self.curvature), _SHORTEST * self.size, longest)
+
+    @property
+    def at_corner(self) -> Array:
+        return (self.step <= _CORNER * self.usual_step) | (self.reversals > 0)
+
+
+class _March(NamedTuple):
+    curves: Curves
+    memory: Any
+    pen: _Pen
+    headings: Array
+    tries: Array
+    outcome: Outcome
+    done: Array
+
+
+def march(
+    evaluate: Evaluate,
+    interrupted: Callable[[Any], Array],
+    curves: Curves,
+    memory: Any,
+    seed: Array,
+    heading: Array,
+    backwards: Array,
+    may_sink: bool,
+) -> tuple[Curves, Any, Outcome]:
+    """Go from `seed` along `heading` to the edge, and follow that until it closes or escapes."""
+    first, sense = curves.used, jnp.where(backwards, -1.0, 1.0)
+
+    def advance(state: _March) -> _March:
+        curves, on_ray = state.curves, state.tries == 0
+        pen, found, height, memory = _step(evaluate, state.memory, state.pen, sense, on_ray)
+        found &= ~(on_ray & ~backwards & curves.passes(pen.point))
+        rejoined = _rejoins(curves, state.headings, first, pen.point, pen.heading, state.pen.step)
+        closed = found & (rejoined >= 0)
+        row = jnp.where(found & ~closed, curves.used, MOST_POINTS)
+        index, labels = jnp.arange(MOST_POINTS + 1), curves.labels.at[row].set(first)
+        dropped = (closed & (index >= first) & (index < rejoined)) | (index == MOST_POINTS)
+        curves = Curves(
+            curves.points.at[row].set(pen.point),
+            curves.turns.at[row].set(jnp.where(on_ray, 0.0, pen.heading - state.pen.heading)),
+            jnp.where(dropped, -1, labels),
+            jax.tree.map(lambda x, note: x.at[row].set(note), curves.notes, height.note),
+            curves.used + (row < MOST_POINTS),
+        )
+        escaped = pen.size > _ESCAPED
+        stuck = (pen.reversals > _MOST_REVERSALS) | (curves.used >= MOST_POINTS)
+        stuck |= state.tries > 2 * MOST_POINTS
+        sunk = may_sink & (pen.reversals > 1) & (height.excess < 0)
+        outcome = Outcome(closed, escaped, stuck & ~escaped & ~sunk, sunk & ~escaped)
+        done = closed | escaped | stuck | sunk | (on_ray & ~found) | interrupted(memory)
+        headings = state.headings.at[row].set(pen.heading)
+        return _March(curves, memory, pen, headings, state.tries + 1, outcome, done)
+
+    no, count, one = jnp.bool_(False), jnp.int32(0), jnp.ones(())
+    pen = _Pen(seed, heading, jnp.zeros(()), one, one, one, count)
+    state = _March(
+        curves, memory, pen, jnp.zeros(MOST_POINTS + 1), count, Outcome(no, no, no, no), no
+    )
+    state = jax.lax.while_loop(lambda state: ~state.done, advance, state)
+    return state.curves, state.memory, state.outcome
+
+
+def _rejoins(
+    curves: Curves, headings: Array, first: Array, point: Array, heading: Array, step: Array
+) -> Array:
+    """The curve's own point to which it has come back after one whole turn, or −1."""
+    index = jnp.arange(MOST_POINTS + 1)
+    gaps = jnp.sqrt(((curves.points - point) ** 2).sum(1))
+    spans = jnp.sqrt(((curves.points - jnp.roll(curves.points, -1, 0)) ** 2).sum(1))
+    round_again = jnp.abs(jnp.abs(heading - headings) - 2 * np.pi) < 0.5
+    home = (index >= first) & (index < curves.used - 3) & round_again
+    home &= gaps < 0.75 * jnp.maximum(step, spans)
+    return jnp.where(home.any(), jnp.argmin(jnp.where(home, gaps, jnp.inf)), -1)
+
+
+def _step(
+    evaluate: Evaluate, memory: Any, pen: _Pen, sense: Array, on_ray: Array
+) -> tuple[_Pen, Array, Height, Any]:
+    """Try one step, and say whether it gave a point. On a circle, t is the angle outwards."""
+
+    def place(t: Array) -> Array:
+        angle = pen.heading - jnp.where(on_ray, 0.0, sense * t)
+        return pen.point + jnp.where(on_ray, t, pen.step) * _unit(angle)
+
+    widest = jnp.where(pen.at_corner, np.pi - _MOST_TURN, _MOST_TURN)
+    bounds = jnp.where(on_ray, np.array([0.0, 3 * _ESCAPED]), np.array([-1, 1]) * widest)
+    guess = jnp.clip(-pen.curvature * pen.step / 2, -_TURN, _TURN)
+    t, found, height, memory = _crossing(evaluate, memory, place, guess, bounds, on_ray)
+
+    chord = pen.heading + sense * jnp.where(on_ray, np.pi / 2, -t)
+    tangent = jnp.arctan2(height.gradient[1], height.gradient[0]) + sense * np.pi / 2
+    smooth = jnp.isfinite(tangent)
+    bend = jnp.where(smooth, (tangent - chord + np.pi) % (2 * np.pi) - np.pi, 0.0)
+    miss = jnp.where(
+        smooth, (jnp.abs(t - guess) + jnp.abs(bend)) * pen.step * length(height.gradient), 0.0
+    )
+    found &= on_ray | pen.at_corner | ((jnp.abs(bend) < _MOST_TURN) & (miss < _MOST_MISS))
+    along = _unit(chord + bend)
+    width: Array = jnp.where(on_ray, t, pen.width)
+    width = jnp.where(smooth, 1 / length(height.gradient), width)
+    curvature = dot(along, dot(height.hessian, along)) / length(height.gradient)
+    moved = pen._replace(point=place(t), heading=chord + bend, width=width, reversals=jnp.int32(0))
+    moved = moved._replace(curvature=jnp.where(smooth, curvature, 0.0))
+    longer = pen.step * jnp.clip(
+        jnp.where(smooth, jnp.cbrt(_MISS / miss), _TURN / jnp.abs(t)), 0.5, 3
+    )
+    step = jnp.fmin(jnp.where(on_ray, jnp.nan, longer), moved.natural_step)
+    # The memory of longer steps keeps the march from creeping up to a corner for ever.
+    usual = jnp.clip(0.7 * pen.usual_step, step, moved.natural_step)
+    moved = moved._replace(step=step, usual_step=jnp.where(smooth, usual, moved.natural_step))
+    too_thin = width * moved.size < _THINNEST
+    found &= ~(too_thin & on_ray)
+    cut = moved._replace(heading=moved.heading + sense * np.pi, curvature=-moved.curvature)
+    moved = select(too_thin & (width < 0.99 * pen.width) & ~pen.at_corner, cut, moved)
+
+    # At the tip of an arm or a crack that is too thin to see, the edge goes straight back.
+    back = sense * jnp.where(height.excess > 0, np.pi, -np.pi) * (pen.reversals == 0)
+    turned = pen._replace(
+        heading=pen.heading + back, step=3 * pen.step, reversals=pen.reversals + 1
+    )
+    retry = select(pen.at_corner, turned, pen._replace(step=pen.step / 4))
+    runs_off = on_ray & (height.excess < 0) & (t > _ESCAPED)
+    return select(found | runs_off, moved, retry), found, height, memory
+
+
+def _unit(angle: Array) -> Array:
+    return jnp.stack([jnp.cos(angle), jnp.sin(angle)])
+
+
+def _crossing(
+    evaluate: Evaluate,
+    memory: Any,
+    place: Callable[[Array], Array],
+    guess: Array,
+    bounds: Array,
+    on_ray: Array,
+) -> tuple[Array, Array, Height, Any]:
+    """The t within `bounds` at which `place(t)` leaves the set, and whether there is one.
+
+    The gradient is NaN unless the value rises smoothly through the level there.
+    """
+
+    def advance(state: Any) -> Any:
+        t, inside, outside, _, _, count, _, memory = state
+        point, velocity = jax.jvp(place, (t,), (jnp.ones(()),))
+        height, memory = evaluate(point, memory, count == 0)
+        within, slope = height.excess <= 0, dot(height.gradient, velocity)
+        curvature = dot(velocity, dot(height.hessian, velocity))
+        dips = (curvature > 0) & (slope**2 > 2 * curvature * height.excess)
+        overshot = ~within & (slope <= 0) & dips & (count < _ACROSS)
+        inside, outside = jnp.where(within, t, inside), jnp.where(within | overshot, outside, t)
+        newton = jnp.where(slope > 0, -height.excess / slope, jnp.nan)
+        by_parabola = dips & (within | overshot | (slope > 0))
+        newton = jnp.where(by_parabola, rising_root(-height.excess, slope, curvature), newton)
+
+        size = jnp.maximum(length(point), 1.0)
+        scale = jnp.where(on_ray, size / 20, 1.0)
+        cap = jnp.where(on_ray, size * jnp.where(size > _FAR, 0.6, 0.2), 0.6)
+        move = jnp.where(jnp.isnan(newton), jnp.where(within, cap, -cap), newton.clip(-cap, cap))
+        ahead = jnp.clip(t + move, *bounds)
+        bracketed = (inside <= ahead) & (ahead <= outside) & ~jnp.isnan(newton)
+        ahead = jnp.where(bracketed | jnp.isinf(outside - inside), ahead, (inside + outside) / 2)
+        smooth = (
+            (jnp.abs(newton) < _NEWTON * scale) & (jnp.abs(height.excess) < _NEAR) & (slope > 0)
+        )
+        smooth &= dips | (curvature <= 0)  # or it is a valley that stays above the level
+        found = smooth | (outside - inside < scale * _BRACKET ** jnp.where(slope > 0, 2, 1))
+        gradient = height.gradient + dot(height.hessian, velocity) * (ahead - t)
+        height = height._replace(gradient=jnp.where(smooth, gradient, jnp.nan))
+        done = found | (ahead == t) | (count >= _MOST_EVALUATIONS)
+        return ahead, inside, outside, found, done, count + 1, height, memory
+
+    shapes = jax.eval_shape(evaluate, jnp.zeros(2), memory, on_ray)[0]
+    blank, no = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes), jnp.bool_(False)
+    far = jnp.full((), jnp.inf)
+    state = guess, -far, far, no, no, jnp.int32(0), blank, memory
+    t, _, _, found, *_, height, memory = jax.lax.while_loop(lambda s: ~s[4], advance, state)
+    return t, found, height, memory

@@ -1,0 +1,1 @@
+"""Kaplan–Meier's likelihood under constraints."""
