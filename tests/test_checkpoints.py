@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import eljax as el
 from eljax.base.pytree import record
-from eljax.batch.checkpoints import folder
+from eljax.batch.checkpoints import folder as checkpoint
 from eljax.batch.checkpoints.journal import journals
 
 BATCH_BYTES = 16 + 4 * (16 + 1) + 4
@@ -216,7 +216,7 @@ def test_a_header_from_before_checksums_that_lacks_a_field_is_damaged(tmp_path, 
 @pytest.mark.parametrize("meeting", [2, 3], ids=["before the claims", "after the claims"])
 def test_of_two_seeds_that_start_together_one_gets_the_folder(tmp_path, monkeypatch, meeting):
     expected = [run(None, seed=seed) for seed in (0, 1)]
-    barrier, look, looks = threading.Barrier(2), folder.Checkpoint._own_journals, []
+    barrier, look, looks = threading.Barrier(2), checkpoint.Checkpoint._own_journals, []
 
     def look_together(self, runner):
         looks.append(self)
@@ -228,7 +228,7 @@ def test_of_two_seeds_that_start_together_one_gets_the_folder(tmp_path, monkeypa
         finally:
             barrier.wait(60)
 
-    monkeypatch.setattr(folder.Checkpoint, "_own_journals", look_together)
+    monkeypatch.setattr(checkpoint.Checkpoint, "_own_journals", look_together)
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         runs = [pool.submit(run, tmp_path, seed=seed) for seed in (0, 1)]
     (winner,) = [seed for seed in (0, 1) if runs[seed].exception() is None]

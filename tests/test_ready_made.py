@@ -83,9 +83,9 @@ def test_numpy_and_the_compiled_fit_agree(model, compilations):
     assert jax.tree.structure(eager) == jax.tree.structure(traced)
     for summary in (
         lambda fit: fit.solution.estimate,
-        lambda fit: np.inner(fit.solution.frame, fit.solution.frame),
-        lambda fit: np.asarray(fit.inner.whitener),
-        lambda fit: np.inner(fit.drift, fit.solution.frame),
+        lambda fit: np.inner(fit.solution.cov_root, fit.solution.cov_root),
+        lambda fit: np.asarray(fit.dual_solution.whitener),
+        lambda fit: np.inner(fit.dual_jacobian, fit.solution.cov_root),
     ):
         assert_allclose(summary(eager), summary(traced), rtol=1e-9, atol=1e-12)
 

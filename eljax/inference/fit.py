@@ -64,14 +64,16 @@ class Fit(Result):
     @property
     def cov(self) -> Array:
         """The sandwich covariance of `estimate`."""
-        frame = self._root_of_cov()
-        return nan_unless_ok(self.status[..., None, None], frame @ frame.swapaxes(-1, -2))
+        cov_root = self._root_of_cov()
+        return nan_unless_ok(self.status[..., None, None], cov_root @ cov_root.swapaxes(-1, -2))
 
     @property
     def se(self) -> Array:
         """The standard errors of `estimate`."""
-        frame = self._root_of_cov()
-        return nan_unless_ok(self.status[..., None], namespace(frame).sqrt((frame**2).sum(-1)))
+        cov_root = self._root_of_cov()
+        return nan_unless_ok(
+            self.status[..., None], namespace(cov_root).sqrt((cov_root**2).sum(-1))
+        )
 
     @property
     def nobs(self) -> Array:
@@ -87,8 +89,10 @@ class Fit(Result):
         return _trim(masses, self.rows, self.layout)
 
     def _root_of_cov(self) -> Array:
-        spread = self._of_each(lambda likelihood: likelihood.spread)
-        return to_host(self.likelihood.solution.frame) if spread is None else spread
+        true_cov_root = self._of_each(lambda likelihood: likelihood.true_cov_root)
+        return (
+            to_host(self.likelihood.solution.cov_root) if true_cov_root is None else true_cov_root
+        )
 
     def _of_each(self, question: Any) -> Any:
         for _ in range(np.ndim(self.status)):

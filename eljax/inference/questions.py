@@ -43,8 +43,8 @@ def variant(likelihood: Likelihood, quantity: Quantity, method: Any) -> Likeliho
         return likelihood
     if method != "wald":
         return likelihood.variant(method, quantity)
-    solution, spread = likelihood.solution, likelihood.spread
-    return Wald(solution if spread is None else solution._replace(frame=spread))
+    solution, true_cov_root = likelihood.solution, likelihood.true_cov_root
+    return Wald(solution if true_cov_root is None else solution._replace(cov_root=true_cov_root))
 
 
 def _with_status(answer: Any, likelihood: Likelihood, chosen: Likelihood) -> Any:
@@ -56,11 +56,11 @@ def _with_status(answer: Any, likelihood: Likelihood, chosen: Likelihood) -> Any
 
 def _limit_weights(chosen: Likelihood, quantity: Quantity) -> Array | None:
     """The eigenvalues of (A V Aᵀ)⁻¹ A W Aᵀ in rising order, or None where they are all 1."""
-    spread = chosen.spread
-    if spread is None:
+    true_cov_root = chosen.true_cov_root
+    if true_cov_root is None:
         return None
     jacobian = quantity.jacobian(chosen.solution.estimate)
-    root = dot(whiten(dot(jacobian, chosen.solution.frame))[0], dot(jacobian, spread))
+    root = dot(whiten(dot(jacobian, chosen.solution.cov_root))[0], dot(jacobian, true_cov_root))
     ratio = cross(root, root)
     if len(ratio) == 1:
         return ratio[0]
@@ -109,9 +109,9 @@ def bartlett_factor(likelihood: Likelihood, quantity: Quantity, method: Any) -> 
 def influence(likelihood: Likelihood, quantity: Quantity, method: Any) -> tuple[Array, Array]:
     """A root of a scalar quantity's true variance, and the variance that its statistic assumes."""
     chosen = variant(likelihood, quantity, method)
-    gradient, spread = quantity.jacobian(chosen.solution.estimate)[0], chosen.spread
-    assumed = dot(gradient, chosen.solution.frame)
-    return (assumed if spread is None else dot(gradient, spread)), (assumed**2).sum()
+    gradient, true_cov_root = quantity.jacobian(chosen.solution.estimate)[0], chosen.true_cov_root
+    assumed = dot(gradient, chosen.solution.cov_root)
+    return (assumed if true_cov_root is None else dot(gradient, true_cov_root)), (assumed**2).sum()
 
 
 @compiled

@@ -31,7 +31,7 @@ _SINGULAR_CLUSTERS = (
 
 
 @dataclasses.dataclass(slots=True)
-class Sample:
+class CheckedInput:
     """Checked and padded columns, with each row's cluster among `n_clusters` if there are any."""
 
     data: Prepared
@@ -48,7 +48,7 @@ class Sample:
         labels: Mapping[str, Sequence[str]] | None = None,
         size: int | None = None,
         keep: Collection[str] = (),
-    ) -> "Sample":
+    ) -> "CheckedInput":
         """The sample of `columns`, whose pandas indices the caller has aligned."""
         if options.cluster is not None:
             columns = {**columns, "cluster": as_labels(options.cluster, "cluster")[0]}

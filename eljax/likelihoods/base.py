@@ -25,12 +25,12 @@ _NO_PIECES = np.full((MOST_PIECES, 2), np.nan)
 class Solution(NamedTuple):
     """The unrestricted fit.
 
-    `frame` is a square root of the estimate's covariance, `frame @ frame.T`, with a row for
+    `cov_root` is a square root of the estimate's covariance, `cov_root @ cov_root.T`, with a row for
     each parameter. It has a column of zeros for each direction without variance.
     """
 
     estimate: Array
-    frame: Array
+    cov_root: Array
     status: Array
 
 
@@ -106,7 +106,7 @@ class Likelihood:
         """Its own explanations of the statuses with which its searches fail."""
         return {}
 
-    def posed(self, quantity: Quantity) -> "Likelihood":
+    def specialise(self, quantity: Quantity) -> "Likelihood":
         """The likelihood to compile for this quantity. It is asked while `involved` is concrete."""
         return self
 
@@ -127,10 +127,10 @@ class Likelihood:
         raise NotImplementedError
 
     @property
-    def spread(self) -> Array | None:
+    def true_cov_root(self) -> Array | None:
         """None where Wilks' theorem holds. Otherwise a root of the estimate's true covariance.
 
-        `solution.frame` is then a root of V, the covariance that the statistic behaves as if
+        `solution.cov_root` is then a root of V, the covariance that the statistic behaves as if
         it had: (θ̂ − θ)ᵀ V⁻¹ (θ̂ − θ). The two give the weights of the limiting chi-square.
         """
         return None
@@ -139,7 +139,7 @@ class Likelihood:
         """The a for which the statistic is nearly (1 + a / n) times a chi-square."""
         raise ValueError("The Bartlett calibration is for linear hypotheses on `el.mean` only.")
 
-    def world(self, rows: int | None) -> Self:
+    def bootstrap_population(self, rows: int | None) -> Self:
         """The likelihood, ready to be resampled so that its estimate is the truth.
 
         It is called once for a bootstrap. `rows`, if known, bounds the number of rows that

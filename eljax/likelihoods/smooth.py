@@ -12,7 +12,7 @@ from eljax.likelihoods.quantities import Quantity
 from eljax.solvers.dual.maximum import not_negative
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import dot, pseudo_inverse
-from eljax.solvers.objective import Expansion
+from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.profile.local_model import model_at_estimate
 from eljax.solvers.profile.problem import Problem, Rivals
 from eljax.solvers.search.cells import Planes
@@ -24,7 +24,7 @@ from eljax.solvers.settings import Settings
 
 
 class SmoothLikelihood(Likelihood):
-    """A subclass supplies `origin` and the methods of `Surface`, whose values include `minimum`."""
+    """A subclass supplies `origin` and the methods of `Objective`, whose values include `minimum`."""
 
     settings: Settings
 
@@ -39,24 +39,26 @@ class SmoothLikelihood(Likelihood):
         return None
 
     def origin(self) -> tuple[Any, Any]:
-        """`inner` and `drift` at the estimate, along the columns of the fit's frame."""
+        """`dual_solution` and `dual_jacobian` at the estimate, along the columns of the fit's frame."""
         raise NotImplementedError
 
-    def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
+    def expand(
+        self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
+    ) -> QuadraticModel:
         raise NotImplementedError
 
-    def statistic(self, theta: Array, inner: Any) -> Array:
+    def statistic(self, theta: Array, dual_solution: Any) -> Array:
         raise NotImplementedError
 
     def screen(self, theta: Array) -> Array:
         """Without equations to look at, Wald's statistic."""
-        estimate, frame, _ = self.solution
-        distance = dot(pseudo_inverse(frame)[0], theta - estimate)
+        estimate, cov_root, _ = self.solution
+        distance = dot(pseudo_inverse(cov_root)[0], theta - estimate)
         return dot(distance, distance)
 
-    def row_gram(self, theta: Array, frame: Array) -> Array:
+    def row_gram(self, theta: Array, cov_root: Array) -> Array:
         """Without equations to look at, that of a mean, whose rows all have the same slope."""
-        slopes = dot(pseudo_inverse(self.solution.frame)[0], frame)
+        slopes = dot(pseudo_inverse(self.solution.cov_root)[0], cov_root)
         return jax.scipy.linalg.block_diag(1.0 * self.nobs, dot(slopes.T, slopes))
 
     def planes(self, theta: Array, directions: Array) -> Planes | None:
@@ -89,8 +91,8 @@ class SmoothLikelihood(Likelihood):
         return Outline(*outline(self._problem(quantity), self.minimum + critical))
 
     def _problem(self, quantity: Quantity) -> Problem:
-        estimate, frame, _ = self.solution
-        at = frozen((quantity, estimate, frame, self.minimum, *self.origin()))
+        estimate, cov_root, _ = self.solution
+        at = frozen((quantity, estimate, cov_root, self.minimum, *self.origin()))
         units, rivals = frozen((self.independent_units, self.rivals))
         origin = model_at_estimate(*at)
         return Problem(self, quantity, origin, units, rivals, self.settings, self.convex)

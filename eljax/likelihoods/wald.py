@@ -39,15 +39,15 @@ class Wald(Likelihood):
 
     def _linearise(self, quantity: Quantity) -> tuple[Array, Array, Array, Array]:
         """The quantity's estimate, a root of its covariance, that root's whitener, and a status."""
-        estimate, frame, _ = self.solution
+        estimate, cov_root, _ = self.solution
         centre, jacobian = quantity(estimate), quantity.jacobian(estimate)
-        root = dot(jacobian, frame)
+        root = dot(jacobian, cov_root)
         asked = (jnp.arange(len(estimate))[:, None] == quantity.involved).any(1)
         whitener, independent = whiten(root)
         several = len(quantity.involved) > 1
         status = first_status(
             (~jnp.isfinite(centre).all(), Status.NOT_ESTIMABLE),
-            (lacks_variance(asked, jacobian if several else None, frame), Status.NOT_ESTIMABLE),
+            (lacks_variance(asked, jacobian if several else None, cov_root), Status.NOT_ESTIMABLE),
             (~(independent.all() & jnp.isfinite(root).all()), Status.SINGULAR),
         )
         return centre, root, whitener, status
@@ -55,7 +55,7 @@ class Wald(Likelihood):
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
         centre, root, whitener, status = self._linearise(quantity)
         gap = dot(whitener, value - centre)
-        move = dot(self.solution.frame, dot(gap, dot(whitener, root)))
+        move = dot(self.solution.cov_root, dot(gap, dot(whitener, root)))
         return Constrained((gap**2).sum(), self.solution.estimate + move, status)
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:

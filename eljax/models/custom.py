@@ -13,7 +13,7 @@ from eljax.base.pytree import Array, is_traced, namespace
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
 from eljax.inference.fit import Fit
 from eljax.inference.hypotheses.layout import Layout
-from eljax.inputs.columns import Sample, align, has_failed
+from eljax.inputs.columns import CheckedInput, align, has_failed
 from eljax.inputs.containers import aligned, column_names, look_up
 from eljax.inputs.diagnosis import first_dependent, quoted
 from eljax.inputs.functions.data import Column, read_data
@@ -97,7 +97,7 @@ def fit(
         )
     keep = _kept(columns, nan_policy)
     labels = {column.name: names for column in columns if (names := column_names(column.values))}
-    sample = Sample.of(arrays, options, equations.size, labels, keep=keep)
+    sample = CheckedInput.of(arrays, options, equations.size, labels, keep=keep)
     rows, weights = [column.typed(sample[column.name]) for column in columns], sample.data.weights
     status = worst(sample.data.status, equations.check_indices(start, rows))
     sample.data = sample.data._replace(status=status)

@@ -10,7 +10,7 @@ import numpy as np
 from eljax.base.pytree import Array, is_traced, namespace
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.hypotheses.layout import Layout
-from eljax.inputs.columns import Sample, align, has_failed
+from eljax.inputs.columns import CheckedInput, align, has_failed
 from eljax.inputs.containers import as_labels, as_numbers, column_names
 from eljax.inputs.diagnosis import first_dependent, refuse_collinear, refuse_constant
 from eljax.inputs.options import Options
@@ -41,7 +41,7 @@ def mean(x: Any, **options: Any) -> Fit:
     values = values if values.ndim == 2 else values[:, None]
     width, columns = values.shape[1], column_names(x)
     labels = columns or (["x"] if width == 1 else [f"x[:, {j}]" for j in range(width)])
-    sample = Sample.of({"x": values}, chosen, width, {"x": labels})
+    sample = CheckedInput.of({"x": values}, chosen, width, {"x": labels})
     rows = sample["x"]
     likelihood = sample.likelihood(Mean(), rows, np.zeros(width))
     layout = Layout.vector(tuple(columns)) if columns else _unnamed_means(width)
@@ -65,7 +65,7 @@ def variance(x: Any, **options: Any) -> Fit:
     152.5
     """
     given, chosen = align({"x": x}, Options.of(options))
-    sample = Sample.of({"x": as_column(given["x"], "x")}, chosen, 2)
+    sample = CheckedInput.of({"x": as_column(given["x"], "x")}, chosen, 2)
     rows = sample["x"]
 
     def diagnose() -> None:
@@ -90,7 +90,7 @@ def correlation(x: Any, y: Any, **options: Any) -> Fit:
     0.896
     """
     given, chosen = align({"x": x, "y": y}, Options.of(options))
-    sample = Sample.of({name: as_column(given[name], name) for name in "xy"}, chosen, 5)
+    sample = CheckedInput.of({name: as_column(given[name], name) for name in "xy"}, chosen, 5)
     rows = namespace(sample.data.columns).stack([sample["x"], sample["y"]], axis=1)
 
     def diagnose() -> None:
@@ -128,7 +128,7 @@ def means(samples: Any, by: Any = None, **options: Any) -> Fit:
     for label, name in names.items():
         own = dataclasses.replace(chosen, freq_weights=groups[label][1])
         size = bucket(max(shared, len(columns[label])))
-        sample = Sample.of({name: columns[label][:, None]}, own, 1, size=size)
+        sample = CheckedInput.of({name: columns[label][:, None]}, own, 1, size=size)
         parts.append(sample.likelihood(Mean(), sample[name], np.zeros(1)))
         if has_failed(parts[-1]) and not is_traced(sample[name]):
             refuse_constant(sample[name], [name])
@@ -149,7 +149,7 @@ def _clustered_means(samples: Any, by: Any, options: Options) -> Fit:
     given, options = align({"samples": samples, "by": by}, options)
     codes, labels = as_labels(given["by"], "by")
     columns = {"samples": as_column(given["samples"], "samples"), "by": codes}
-    sample = Sample.of(columns, options, len(labels))
+    sample = CheckedInput.of(columns, options, len(labels))
     rows = 1.0 * (sample["by"][:, None] == np.arange(len(labels))), sample["samples"]
 
     def diagnose() -> None:

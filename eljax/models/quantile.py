@@ -9,7 +9,7 @@ from eljax.base.pytree import Array, is_traced, namespace
 from eljax.base.status import Status, first_status, worst
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.hypotheses.layout import Layout
-from eljax.inputs.columns import Sample, align
+from eljax.inputs.columns import CheckedInput, align
 from eljax.inputs.diagnosis import refuse_constant
 from eljax.inputs.options import Options
 from eljax.inputs.rows import as_column, as_numbers, bucket
@@ -39,7 +39,7 @@ def quantile(x: Any, q: Any, **options: Any) -> Fit:
     levels, labels, status = read_levels(q)
     if chosen.adjusted or chosen.optimizer is not None:
         raise ValueError(f"`el.quantile` takes neither `adjusted=` nor `optimizer=`. {_SMOOTH}")
-    sample = Sample.of({"x": as_column(given["x"], "x")}, chosen, 1)
+    sample = CheckedInput.of({"x": as_column(given["x"], "x")}, chosen, 1)
     values, data, settings = sample["x"], sample.data, chosen.settings
     if not is_traced(values):
         refuse_constant(values[:, None], ["x"])
@@ -68,7 +68,7 @@ def quantile(x: Any, q: Any, **options: Any) -> Fit:
     return make_fit(likelihood, layout, rows=data.rows, notes=sample.notes)
 
 
-def _units(sample: Sample, capacity: int | None) -> tuple[Any, Any, Any, Any]:
+def _units(sample: CheckedInput, capacity: int | None) -> tuple[Any, Any, Any, Any]:
     """Each row's weight in its independent unit, that unit, their counts, and a bound on those."""
     weights = sample.data.weights
     if sample.clusters is None:

@@ -9,12 +9,12 @@ from eljax.solvers.search.cells import Planes
 GAVE_UP = -1.0
 
 
-class Expansion(NamedTuple):
-    """The statistic at `theta + frame @ u`, to second order in u.
+class QuadraticModel(NamedTuple):
+    """The statistic at `theta + cov_root @ u`, to second order in u.
 
-    The statistic is itself a maximum, over `inner` (the multiplier, say). That maximum may be
+    The statistic is itself a maximum, over `dual_solution` (the multiplier, say). That maximum may be
     found roughly: `error` is the squared decrement left in it, and the search goes on until
-    that is small too. `inner` and its derivative `drift` give the next warm start.
+    that is small too. `dual_solution` and its derivative `dual_jacobian` give the next warm start.
     """
 
     value: Array  # inf where no solution was found
@@ -23,28 +23,30 @@ class Expansion(NamedTuple):
     convex_hessian: Array  # Gauss and Newton's stand-in, for where `hessian` is not positive
     concave_hessian: Array  # what the masses' own freedom to change takes off `hessian`
     error: Array  # inf where it is proved that there is no solution
-    inner: Any
-    drift: Any
+    dual_solution: Any
+    dual_jacobian: Any
 
 
-class Surface(Protocol):
+class Objective(Protocol):
     """A statistic as a smooth function of the parameters."""
 
-    def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
-        """The expansion at `theta`, along the columns of `frame`.
+    def expand(
+        self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
+    ) -> QuadraticModel:
+        """The expansion at `theta`, along the columns of `cov_root`.
 
-        `inner + drift @ move` predicts the inner solution. The frame changes from call to
-        call, and `move` is along the one that `drift` came with.
+        `dual_solution + dual_jacobian @ move` predicts the inner solution. The frame changes from call to
+        call, and `move` is along the one that `dual_jacobian` came with.
         """
 
-    def statistic(self, theta: Array, inner: Any) -> Array:
-        """The statistic where `inner` is solved, with exact derivatives in theta and the data."""
+    def statistic(self, theta: Array, dual_solution: Any) -> Array:
+        """The statistic where `dual_solution` is solved, with exact derivatives in theta and the data."""
 
     def screen(self, theta: Array) -> Array:
         """A stand-in for the statistic that takes no iteration. It only ranks starts."""
 
-    def row_gram(self, theta: Array, frame: Array) -> Array:
-        """The Gram matrix of the rows' whitened equations and their slopes along `frame`."""
+    def row_gram(self, theta: Array, cov_root: Array) -> Array:
+        """The Gram matrix of the rows' whitened equations and their slopes along `cov_root`."""
 
     def planes(self, theta: Array, directions: Array) -> Planes | None:
         """Where each row's equations vanish, at `theta + u @ directions`, if there are rows."""

@@ -22,14 +22,14 @@ def accumulate(terms: Array, decay: Array | None = None, reverse: bool = False) 
     )
 
 
-def ladder(shunts: Array, resistances: Array) -> Array:
+def ladder(diagonal: Array, resistances: Array) -> Array:
     """Pᵢ = (Pᵢ₊₁ + shuntᵢ) / (1 + resistanceᵢ · Pᵢ₊₁), from zero at the end.
 
     These are the pivots of a tridiagonal matrix, found without a subtraction. They stay exact
     where the entries differ by thirty orders of magnitude and LAPACK's have no digit left.
     """
     return jax.lax.platform_dependent(
-        shunts, resistances, cpu=_ladder_in_turn, default=_ladder_by_halves
+        diagonal, resistances, cpu=_ladder_in_turn, default=_ladder_by_halves
     )
 
 
@@ -55,15 +55,15 @@ def _accumulate_by_halves(terms: Array, decay: Array | None, reverse: bool) -> A
     return jax.lax.associative_scan(chain, (decay, terms), reverse, axis)[1]
 
 
-def _ladder_in_turn(shunts: Array, resistances: Array) -> Array:
+def _ladder_in_turn(diagonal: Array, resistances: Array) -> Array:
     def step(pivot: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         pivot = (pivot + row[0]) / (1 + row[1] * pivot)
         return pivot, pivot
 
-    return jax.lax.scan(step, jnp.zeros(()), (shunts, resistances), reverse=True)[1]
+    return jax.lax.scan(step, jnp.zeros(()), (diagonal, resistances), reverse=True)[1]
 
 
-def _ladder_by_halves(shunts: Array, resistances: Array) -> Array:
+def _ladder_by_halves(diagonal: Array, resistances: Array) -> Array:
     """Any run of steps is a map P ↦ (aP + b) / (cP + 1)."""
 
     def chain(first: tuple[Array, ...], then: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -71,5 +71,5 @@ def _ladder_by_halves(shunts: Array, resistances: Array) -> Array:
         scale = 1 / (1 + c1 * b0)
         return (a1 * a0 + b1 * c0) * scale, (a1 * b0 + b1) * scale, (c1 * a0 + c0) * scale
 
-    steps = jnp.ones_like(shunts), shunts, resistances
+    steps = jnp.ones_like(diagonal), diagonal, resistances
     return jax.lax.associative_scan(chain, steps, reverse=True)[1]

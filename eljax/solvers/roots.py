@@ -24,7 +24,7 @@ MomentFunction = Callable[[Array, Any], tuple[Array, Array]]
 _UNCENTRED_SHARE = 1e-7
 # A step is kept if the equations miss their linear prediction by less than this share of it.
 _AGREEMENT = 0.75
-_LONGEST_HUNT = 80
+_BRACKET_STEPS = 80
 _ROUNDING = 4 * 2.0**-52
 
 
@@ -33,7 +33,7 @@ class Linearisation(NamedTuple):
 
     total: Array
     whitener: Array  # of the total, whose covariance it takes to the identity
-    frame: Array  # a root of the sandwich covariance
+    cov_root: Array  # a root of the sandwich covariance
     projector: Array  # takes the total to the estimate's distance, along the frame
     identified: Array
     independent: Array  # whether no equation repeats the others
@@ -64,7 +64,7 @@ def linearise(
     return Linearisation(total, whitener, factor.T, projector, identified.all(), independent.all())
 
 
-class _Hunt(NamedTuple):
+class _Bracket(NamedTuple):
     """A search along one line for a point where the equations have a slope.
 
     Bounded equations, such as Huber's, are flat far from the root. The hunt zigzags outwards
@@ -75,15 +75,15 @@ class _Hunt(NamedTuple):
     bracketed: Array
 
     @classmethod
-    def starting(cls, local: Linearisation) -> "_Hunt":
+    def starting(cls, local: Linearisation) -> "_Bracket":
         direction = dot(dot(local.whitener, local.total), local.whitener)
-        flat = (local.frame == 0).all() & (direction != 0).any()
+        flat = (local.cov_root == 0).all() & (direction != 0).any()
         return cls(jnp.where(flat, direction / jnp.abs(direction).max(), 0.0), jnp.bool_(False))
 
-    def after(self, before: Linearisation, after: Linearisation) -> "_Hunt":
+    def after(self, before: Linearisation, after: Linearisation) -> "_Bracket":
         crossed = dot(self.stride, before.total) * dot(self.stride, after.total) < 0
         factor = jnp.where(crossed, -0.5, jnp.where(self.bracketed, 0.5, -2.0))
-        return _Hunt(
+        return _Bracket(
             jnp.where(after.identified, 0.0, factor * self.stride), self.bracketed | crossed
         )
 
@@ -93,7 +93,7 @@ class _Search(NamedTuple):
     local: Linearisation
     distance: Array  # to the root of the linearised equations, along the frame
     share: Array  # of the Newton step, to try next
-    hunt: _Hunt
+    bracket: _Bracket
     taken: Array
     status: Array
 
@@ -110,12 +110,12 @@ def search_root(
     start, operands = frozen((start, operands))
 
     def newton_step(state: _Search) -> Array:
-        return -dot(state.local.frame, state.distance)
+        return -dot(state.local.cov_root, state.distance)
 
     def advance(state: _Search) -> _Search:
-        hunting = (state.hunt.stride != 0).any()
+        bracketing = (state.bracket.stride != 0).any()
         theta = state.theta + jnp.where(
-            hunting, state.hunt.stride, state.share * newton_step(state)
+            bracketing, state.bracket.stride, state.share * newton_step(state)
         )
         local = linearise(moments, theta, operands, 1 - _UNCENTRED_SHARE)
         distance = dot(local.projector, local.total)
@@ -125,22 +125,22 @@ def search_root(
         miss = dot(state.local.projector, local.total) - (1 - state.share) * state.distance
         agrees = dot(miss, miss) <= (_AGREEMENT * state.share) ** 2 * before + settings.tol
         first = state.taken == 0
-        kept = first | ((agrees | hunting) & jnp.isfinite(after))
-        hunt = state.hunt
+        kept = first | ((agrees | bracketing) & jnp.isfinite(after))
+        bracket = state.bracket
         if size == count:
-            hunt = select(first, _Hunt.starting(local), hunt.after(state.local, local))
-            hunt = select(kept & (state.taken < _LONGEST_HUNT), hunt, no_hunt)
+            bracket = select(first, _Bracket.starting(local), bracket.after(state.local, local))
+            bracket = select(kept & (state.taken < _BRACKET_STEPS), bracket, no_bracket)
         # The frame must be that of the root, so a small step is followed by one more look.
         arrived = (after < settings.tol**2) | (~first & (jnp.maximum(before, after) < settings.tol))
         arrived |= (jnp.abs(newton_step(trial)) <= _ROUNDING * jnp.abs(theta)).all()
         status = first_status(
             (first & ~jnp.isfinite(after), Status.INVALID_INPUT),
-            (kept & arrived & (hunt.stride == 0).all(), Status.CONVERGED),
+            (kept & arrived & (bracket.stride == 0).all(), Status.CONVERGED),
             otherwise=Status.NOT_CONVERGED,
         )
         share = jnp.where(kept, jnp.minimum(2 * state.share, 1.0), state.share / 4)
         state = select(kept, trial, state)
-        return state._replace(share=share, hunt=hunt, taken=state.taken + 1, status=status)
+        return state._replace(share=share, bracket=bracket, taken=state.taken + 1, status=status)
 
     def unfinished(state: _Search) -> Array:
         return (state.status == Status.NOT_CONVERGED) & (state.taken <= limit)
@@ -149,8 +149,8 @@ def search_root(
     shapes = (count,), (count, count), (size, size), (size, count)
     blank = Linearisation(*map(jnp.zeros, shapes), jnp.bool_(True), jnp.bool_(True))  # type: ignore
     unsolved = jnp.int32(Status.NOT_CONVERGED)
-    no_hunt = _Hunt(jnp.zeros(size), jnp.bool_(False))
-    state = _Search(start, blank, jnp.zeros(size), jnp.ones(()), no_hunt, jnp.int32(0), unsolved)
+    no_bracket = _Bracket(jnp.zeros(size), jnp.bool_(False))
+    state = _Search(start, blank, jnp.zeros(size), jnp.ones(()), no_bracket, jnp.int32(0), unsolved)
     state = jax.lax.while_loop(unfinished, advance, state)
     arrived = state.status == Status.CONVERGED
     theta = state.theta + jnp.where(arrived, newton_step(state), 0.0)
@@ -162,18 +162,21 @@ def with_derivatives(
 ) -> tuple[Array, Array]:
     """A root and its frame, with their derivatives in the operands. NaN after a failure."""
     valid = status == Status.CONVERGED
-    inputs = operands, theta, local.frame, local.projector
+    inputs = operands, theta, local.cov_root, local.projector
     offset = implicit(
         functools.partial(_distance, moments), zeros_batched_like(theta), inputs, valid
     )
-    theta = theta + dot(local.frame, offset)
-    frame = already_computed(
-        lambda inputs: linearise(moments, *inputs).frame, local.frame, (theta, operands), valid
+    theta = theta + dot(local.cov_root, offset)
+    cov_root = already_computed(
+        lambda inputs: linearise(moments, *inputs).cov_root,
+        local.cov_root,
+        (theta, operands),
+        valid,
     )
-    return nan_unless_ok(status, theta), nan_unless_ok(status, frame)
+    return nan_unless_ok(status, theta), nan_unless_ok(status, cov_root)
 
 
 def _distance(moments: MomentFunction, offset: Array, inputs: Any) -> Array:
-    operands, theta, frame, projector = inputs
-    values, weights = moments(theta + frame @ offset, operands)
+    operands, theta, cov_root, projector = inputs
+    values, weights = moments(theta + cov_root @ offset, operands)
     return projector @ (values @ weights)

@@ -44,11 +44,11 @@ class Bootstrap:
         self, likelihood: Likelihood, rows: Any, quantities: Sequence[Quantity], method: Any
     ) -> Resampled:
         """The largest of the quantities' statistics. With none, that of over-identification."""
-        posed = [likelihood.posed(quantity) for quantity in quantities]
-        if all(own is likelihood for own in posed):
+        specialise = [likelihood.specialise(quantity) for quantity in quantities]
+        if all(own is likelihood for own in specialise):
             operands = [_prepare(likelihood, list(quantities), rows=rows)]
         else:  # one key draws the same resample from each of these worlds
-            pairs = zip(posed, quantities, strict=True)
+            pairs = zip(specialise, quantities, strict=True)
             operands = [_prepare(own, [quantity], rows=rows) for own, quantity in pairs]
         count, options = int(self.n_resamples), {"static": (method,), "devices": self.devices}
         found = to_host(replicate(_null_statistic, operands, count, self.seed, **options))
@@ -60,17 +60,20 @@ class Bootstrap:
 @functools.partial(compiled, static_argnames=["rows"])
 def _prepare(likelihood: Likelihood, quantities: list[Quantity], rows: Any) -> Any:
     truths = [(quantity, quantity(likelihood.solution.estimate)) for quantity in quantities]
-    return likelihood.world(rows), truths
+    return likelihood.bootstrap_population(rows), truths
 
 
 def _null_statistic(key: Array, operands: Any, method: Any) -> Array:
     """One resample's statistic, or NaN if it failed."""
-    found = [_largest(key, world, truths, method) for world, truths in operands]
+    found = [
+        _largest(key, bootstrap_population, truths, method)
+        for bootstrap_population, truths in operands
+    ]
     return functools.reduce(jnp.maximum, found)
 
 
-def _largest(key: Array, world: Likelihood, truths: list[Any], method: Any) -> Array:
-    resample = world.resample(key)
+def _largest(key: Array, bootstrap_population: Likelihood, truths: list[Any], method: Any) -> Array:
+    resample = bootstrap_population.resample(key)
     statistic, status = resample.minimum, resample.solution.status
     if truths:
         answers = map_items(lambda t: constrain(resample, t[0], t[1], method=method)[0], truths)

@@ -90,8 +90,8 @@ class Procedure(NamedTuple):
 
     def about(self, quantity: Quantity) -> "Procedure":
         """The procedure with its likelihood readied for a quantity."""
-        posed = self.likelihood.posed(quantity)
-        return self if posed is self.likelihood else self._replace(likelihood=posed)
+        specialise = self.likelihood.specialise(quantity)
+        return self if specialise is self.likelihood else self._replace(likelihood=specialise)
 
     def each(self, function: Callable[["Procedure", Quantity], T], quantities: Sequence[Any]) -> T:
         """`function` of each quantity and its procedure, stacked."""
@@ -130,7 +130,7 @@ class Procedure(NamedTuple):
             return ChiSquare(to_host(factor), df)
         if calibration == "chi2" or quantity is None or method == "wald":
             return ChiSquare(None, df)
-        if weights is _UNKNOWN and (method != "profile" or likelihood.spread is not None):
+        if weights is _UNKNOWN and (method != "profile" or likelihood.true_cov_root is not None):
             weights = to_host(questions.limit_weights(likelihood, quantity, method=method))
         has_wilks = weights is None or weights is _UNKNOWN
         return ChiSquare(None, df) if has_wilks else WeightedChiSquare(weights)

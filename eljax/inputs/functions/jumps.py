@@ -43,8 +43,8 @@ def refuse_jumps(likelihood: L, equations: UserEquations, rows: Any, weights: Ar
     """
     if not equations.may_jump:
         return likelihood
-    estimate, frame, status = likelihood.solution
-    jumps = _find_jumps(equations, estimate, frame, rows, weights) & is_ok(status)
+    estimate, cov_root, status = likelihood.solution
+    jumps = _find_jumps(equations, estimate, cov_root, rows, weights) & is_ok(status)
     if not is_traced(jumps):
         if np.any(jumps):
             raise ValueError(
@@ -53,23 +53,25 @@ def refuse_jumps(likelihood: L, equations: UserEquations, rows: Any, weights: Ar
             )
         return likelihood
     status = first_status((jumps.any(), Status.INVALID_INPUT), otherwise=status)
-    solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, frame), status)
+    solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, cov_root), status)
     return replace(likelihood, solution=solution)
 
 
 @compiled
 def _find_jumps(
-    equations: UserEquations, estimate: Array, frame: Array, rows: Any, weights: Array
+    equations: UserEquations, estimate: Array, cov_root: Array, rows: Any, weights: Array
 ) -> Array:
     """Which equations jump on a segment that reaches a few standard errors from the estimate.
 
     Each row halves the segment towards the change that the trapezoid rule on its slopes leaves
     unexplained. At a kink that shrinks with the segment, and at a jump it stays.
     """
-    equations, estimate, frame, rows = jax.lax.stop_gradient((equations, estimate, frame, rows))
+    equations, estimate, cov_root, rows = jax.lax.stop_gradient(
+        (equations, estimate, cov_root, rows)
+    )
     # Irrational coefficients, so that no simple contrast of the parameters stands still.
-    direction = frame @ (2 + np.arange(1, frame.shape[1] + 1) * np.sqrt(0.5) % 1)
-    direction *= _REACH / jnp.max(jnp.abs(direction) / jnp.linalg.norm(frame, axis=1))
+    direction = cov_root @ (2 + np.arange(1, cov_root.shape[1] + 1) * np.sqrt(0.5) % 1)
+    direction *= _REACH / jnp.max(jnp.abs(direction) / jnp.linalg.norm(cov_root, axis=1))
 
     @jax.vmap
     def evaluate(t: Array, row: Any) -> tuple[Array, Array]:

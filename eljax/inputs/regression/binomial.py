@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from eljax.base.pytree import Array, is_traced, namespace
-from eljax.inputs.columns import Sample
+from eljax.inputs.columns import CheckedInput
 from eljax.inputs.containers import as_labels
 from eljax.inputs.options import Options
 from eljax.inputs.rows import are_counts, as_column, common_length
@@ -39,7 +39,7 @@ def one_row_for_each_outcome(
     return twice, labels | {"y": [response]}, options
 
 
-def refuse_doubtful_response(sample: Sample, response: str) -> None:
+def refuse_doubtful_response(sample: CheckedInput, response: str) -> None:
     """Refuse the responses on which a true hypothesis would usually be rejected."""
     y, weights, size = sample["y"], sample.data.weights, sample["X"].shape[1]
     binary = ((y == 0) | (y == 1)).all()

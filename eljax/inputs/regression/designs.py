@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eljax.base.pytree import Array
-from eljax.inputs.columns import Sample, align
+from eljax.inputs.columns import CheckedInput, align
 from eljax.inputs.containers import as_numbers, column_names, columns_of, look_up
 from eljax.inputs.diagnosis import quoted
 from eljax.inputs.options import Options
@@ -22,7 +22,7 @@ Columns = tuple[dict[str, Array], dict[str, list[str]], Options]
 class Design(NamedTuple):
     """A sample with the columns "y" and "X", and perhaps "Z" and "offset", and their names."""
 
-    sample: Sample
+    sample: CheckedInput
     labels: dict[str, list[str]]
 
     @property
@@ -71,7 +71,7 @@ def read_design(
             f"{n_equations} instruments, {quoted(labels['Z'])}. Exogenous predictors count as "
             "their own instruments, and each endogenous one needs at least one more."
         )
-    return Design(Sample.of(columns, options, n_equations, labels), labels)
+    return Design(CheckedInput.of(columns, options, n_equations, labels), labels)
 
 
 def _from_arrays(given: dict[str, Any], options: Options) -> Columns:

@@ -44,7 +44,7 @@ class TiltedQuantiles(ObservedRange):
     """The pooled sample's distinct `values`, with each sample's `counts` on them.
 
     `height` is D at the fit. `baseline` has the baseline's masses on the rows of the input, and
-    `chances` each population's on the values in the bootstrap's world.
+    `resampling_probabilities` each population's on the values in the bootstrap's world.
     """
 
     values: Array
@@ -58,7 +58,7 @@ class TiltedQuantiles(ObservedRange):
     solution: Solution
     settings: Settings
     capacity: int | None = static()
-    chances: Array = None
+    resampling_probabilities: Array = None
     decides: bool = static(default=False)
 
     @property
@@ -81,8 +81,8 @@ class TiltedQuantiles(ObservedRange):
         return self.baseline
 
     def variant(self, method: Any, quantity: Quantity) -> Likelihood:
-        estimate, frame = separate_quantiles(self.values, self.counts, self.owners, self.q)
-        return Wald(Solution(estimate, frame, self.solution.status))
+        estimate, cov_root = separate_quantiles(self.values, self.counts, self.owners, self.q)
+        return Wald(Solution(estimate, cov_root, self.solution.status))
 
     def fitted_state(self) -> Masses:
         return self.fitted
@@ -127,11 +127,11 @@ class TiltedQuantiles(ObservedRange):
         # The solver's own error must not decide on which side of τ a pinned cut falls.
         return jnp.where(cuts == state.cuts, self.q, summed)
 
-    def world(self, rows: int | None) -> Self:
-        return replace(self, chances=self.state_at_estimate().masses)
+    def bootstrap_population(self, rows: int | None) -> Self:
+        return replace(self, resampling_probabilities=self.state_at_estimate().masses)
 
     def resample(self, key: Array) -> Self:
-        counts = draw_within(key, self.chances, self.counts.sum(1), self.capacity)
+        counts = draw_within(key, self.resampling_probabilities, self.counts.sum(1), self.capacity)
         places, present = occupied(counts.sum(0))
         counts = counts[:, places] * present
         pool = pool_of(self.pool.basis[:, places], counts)
@@ -181,6 +181,6 @@ def _estimated(likelihood: Any, tilts: Array, status: Array) -> Any:
     mixed = hessian[:rest, rest:]
     covariance = hessian[rest:, rest:] - mixed.T @ jnp.linalg.solve(hessian[:rest, :rest], mixed)
     densities = kernel_densities(values, masses[owners], pool.sizes[owners], estimate)
-    frame = covariance_root(covariance) / (pool.sizes.sum() * densities[:, None])
-    solution = Solution(estimate, frame, status)
+    cov_root = covariance_root(covariance) / (pool.sizes.sum() * densities[:, None])
+    solution = Solution(estimate, cov_root, status)
     return replace(likelihood, values=values, fitted=fitted, solution=solution)

@@ -17,7 +17,7 @@ from eljax.solvers.drm.dual import Pool, evaluate, expand, masses_at
 from eljax.solvers.drm.saddle import find_saddle
 from eljax.solvers.implicit import already_computed, frozen, implicit
 from eljax.solvers.linalg import cross, dot, eliminate, whiten
-from eljax.solvers.objective import Expansion
+from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.settings import Settings
 
 
@@ -82,7 +82,7 @@ class Tilts(SmoothLikelihood):
     counts: Array
     maximum: Maximum
     solution: Solution
-    true_frame: Array
+    true_root: Array
     settings: Settings
     capacity: int | None = static()
 
@@ -95,8 +95,8 @@ class Tilts(SmoothLikelihood):
         return self.counts.sum()
 
     @property
-    def spread(self) -> Array | None:
-        return self.true_frame
+    def true_cov_root(self) -> Array | None:
+        return self.true_root
 
     @property
     def convex(self) -> bool:
@@ -109,9 +109,9 @@ class Tilts(SmoothLikelihood):
     def probabilities(self) -> Array:
         return self.masses()[0]
 
-    def posed(self, quantity: Quantity) -> Likelihood:
+    def specialise(self, quantity: Quantity) -> Likelihood:
         has_constant = (np.asarray(quantity.involved) % len(self.basis.values) == 0).any()
-        return self if has_constant else replace(self, true_frame=None)
+        return self if has_constant else replace(self, true_root=None)
 
     def _whitened(self, changes: Array) -> Array:
         """Changes in the user's coefficients, in the last axis, as changes in the white ones."""
@@ -125,18 +125,20 @@ class Tilts(SmoothLikelihood):
     def origin(self) -> tuple[Any, Any]:
         return (), ()
 
-    def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
-        pool, directions = self.pool, self._whitened(frame.T)
+    def expand(
+        self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
+    ) -> QuadraticModel:
+        pool, directions = self.pool, self._whitened(cov_root.T)
         local = expand(pool, self._tilts_at(theta))
         hessian = -2 * directions @ local.hessian @ directions.T
         value = 2 * (self.maximum.value - local.value)
         gradient = -2 * dot(directions, local.gradient)
-        return Expansion(value, gradient, hessian, hessian, 0 * hessian, jnp.zeros(()), (), ())
+        return QuadraticModel(value, gradient, hessian, hessian, 0 * hessian, jnp.zeros(()), (), ())
 
     def at(self, theta: Array) -> tuple[Array, Array]:
         return self.statistic(theta, ()), jnp.int32(Status.CONVERGED)
 
-    def statistic(self, theta: Array, inner: Any) -> Array:
+    def statistic(self, theta: Array, dual_solution: Any) -> Array:
         return 2 * (self.maximum.value - evaluate(self.pool, self._tilts_at(theta))[1])
 
     def resample(self, key: Array) -> Self:

@@ -74,15 +74,19 @@ class Joined(SideBySide):
         plain = (self.sizes == 1).all() and not self.overidentification_df
         return tuple(sorted(shared if plain else shared - {"plugin"}))
 
-    def posed(self, quantity: Quantity) -> Likelihood:
+    def specialise(self, quantity: Quantity) -> Likelihood:
         if len(self.groups) == 1 or len(set(map(_treatment, self.groups))) == 1:
             return self
         asked = tuple(self._owners[np.asarray(quantity.involved)].tolist())
         return self if asked == self.asked else replace(self, asked=asked)
 
     @property
-    def spread(self) -> Array | None:
-        return None if all(part.spread is None for part in self._speakers) else super().spread
+    def true_cov_root(self) -> Array | None:
+        return (
+            None
+            if all(part.true_cov_root is None for part in self._speakers)
+            else super().true_cov_root
+        )
 
     @property
     def causes(self) -> Mapping[Status, str]:
@@ -131,13 +135,13 @@ class Joined(SideBySide):
         joined = self._with(self.each(of_part))
         return Wald(joined.solution) if isinstance(joined.groups[0], Wald) else joined
 
-    def world(self, rows: Any) -> Self:
+    def bootstrap_population(self, rows: Any) -> Self:
         counts = [None] * len(self.sizes) if rows is None else self.nesting.flatten_up_to(rows)
         ends, groups = np.cumsum(self.counts), []
         for group, start, end in zip(self.groups, ends - self.counts, ends, strict=True):
             own: Any = counts[start:end]
             most = max(own) if all(isinstance(count, int) for count in own) else None
-            groups.append(jax.vmap(functools.partial(_world, most))(group))
+            groups.append(jax.vmap(functools.partial(_population, most))(group))
         return self._with(groups)
 
     def resample(self, key: Array) -> Self:
@@ -210,8 +214,8 @@ def _treatment(group: Any) -> Any:
     """What parts must share for one search and one calibration to serve them all."""
     if isinstance(group, StepLikelihood):
         return None
-    return signature(group.settings), pick(group, 0).spread is None
+    return signature(group.settings), pick(group, 0).true_cov_root is None
 
 
-def _world(rows: int | None, part: Likelihood) -> Likelihood:
-    return part.world(rows)
+def _population(rows: int | None, part: Likelihood) -> Likelihood:
+    return part.bootstrap_population(rows)

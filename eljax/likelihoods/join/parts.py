@@ -51,11 +51,15 @@ class SideBySide(Likelihood):
         return self.per_part(lambda part: part.minimum).sum()
 
     @property
-    def spread(self) -> Array | None:
-        if all(pick(group, 0).spread is None for group in self.groups):
+    def true_cov_root(self) -> Array | None:
+        if all(pick(group, 0).true_cov_root is None for group in self.groups):
             return None
         return block_diagonal(
-            self.each(lambda part: part.solution.frame if part.spread is None else part.spread)
+            self.each(
+                lambda part: (
+                    part.solution.cov_root if part.true_cov_root is None else part.true_cov_root
+                )
+            )
         )
 
     def each(self, function: Callable[..., Any], *stacks: Sequence[Any]) -> list[Any]:
@@ -94,7 +98,7 @@ def joint_solution(groups: Sequence[Any]) -> Solution:
     solutions = [group.solution for group in groups]
     return Solution(
         namespace(solutions).concatenate([solution.estimate.ravel() for solution in solutions]),
-        block_diagonal([solution.frame for solution in solutions]),
+        block_diagonal([solution.cov_root for solution in solutions]),
         worst(*(solution.status.max() for solution in solutions)),
     )
 
@@ -116,8 +120,8 @@ def block_diagonal(stacks: Sequence[Array]) -> Array:
     blocks = []
     for matrices in stacks:
         count, rows, columns = matrices.shape
-        spread = xp.where(np.eye(count, dtype=bool)[:, None, :, None], matrices[:, :, None], 0.0)
-        blocks.append(spread.reshape(count * rows, count * columns))
+        placed = xp.where(np.eye(count, dtype=bool)[:, None, :, None], matrices[:, :, None], 0.0)
+        blocks.append(placed.reshape(count * rows, count * columns))
     return xp.block(
         [[a if a is b else np.zeros((len(a), b.shape[1])) for b in blocks] for a in blocks]
     )

@@ -11,16 +11,16 @@ from eljax.base.status import worst
 from eljax.likelihoods.base import Solution
 from eljax.likelihoods.join.parts import SideBySide, split_rows
 from eljax.likelihoods.smooth import SmoothLikelihood
-from eljax.likelihoods.survival.few_events import FewEvents, FrameChart
+from eljax.likelihoods.survival.few_events import FewEvents, WaldChart
 from eljax.solvers.linalg import cross, dot, whiten
-from eljax.solvers.objective import Expansion
+from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.profile.problem import Rivals
 from eljax.solvers.settings import Settings
 
 
 @record
 class SmoothParts(SideBySide, SmoothLikelihood):
-    """`inner` has each part's own and its drift. `drift` takes a move to the parts' own frames."""
+    """`dual_solution` has each part's own and its drift. `dual_jacobian` takes a move to the parts' own frames."""
 
     groups: tuple[Any, ...]
     solution: Solution
@@ -58,38 +58,50 @@ class SmoothParts(SideBySide, SmoothLikelihood):
     def screen(self, theta: Array) -> Array:
         return _total(self.each(lambda part, own: part.screen(own), self.split(theta)))
 
-    def row_gram(self, theta: Array, frame: Array) -> Array:
-        shares = self.split(theta), self.split(frame)
+    def row_gram(self, theta: Array, cov_root: Array) -> Array:
+        shares = self.split(theta), self.split(cov_root)
         return _total(self.each(lambda part, *own: part.row_gram(*own), *shares))
 
     def origin(self) -> tuple[Any, Array]:
         return self.each(lambda part: part.origin()), jnp.eye(len(self.solution.estimate))
 
-    def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
-        def expand_part(part: Any, theta: Array, rows: Array, inner: Any, move: Array) -> Any:
+    def expand(
+        self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
+    ) -> QuadraticModel:
+        def expand_part(
+            part: Any, theta: Array, rows: Array, dual_solution: Any, move: Array
+        ) -> Any:
             # A part moves in only as many directions as it has parameters.
             basis = dot(whiten(rows)[0], rows)
-            own = part.expand(theta, cross(rows, basis), *inner, move)
+            own = part.expand(theta, cross(rows, basis), *dual_solution, move)
             hessians = (dot(basis.T, dot(h, basis)) for h in own[2:5])
             terms = own.value, dot(own.gradient, basis), *hessians, own.error
-            return terms, (own.inner, own.drift), basis.reshape(-1)
+            return terms, (own.dual_solution, own.dual_jacobian), basis.reshape(-1)
 
-        moves = self.split(dot(drift, move))
-        found = self.each(expand_part, self.split(theta), self.split(frame), inner, moves)
-        terms, inners, bases = zip(*found, strict=True)
-        return Expansion(*_total(terms), list(inners), _flat(bases).reshape(frame.shape))  # type: ignore[call-arg]
+        moves = self.split(dot(dual_jacobian, move))
+        found = self.each(
+            expand_part, self.split(theta), self.split(cov_root), dual_solution, moves
+        )
+        terms, dual_solutions, bases = zip(*found, strict=True)
+        return QuadraticModel(
+            *_total(terms), list(dual_solutions), _flat(bases).reshape(cov_root.shape)
+        )  # type: ignore[call-arg]
 
-    def evaluate(self, theta: Array, inner: Any) -> tuple[Array, Any]:
-        def evaluate_part(part: Any, theta: Array, inner: Any) -> tuple[Array, Any]:
-            value, solved = part.evaluate(theta, inner[0])
-            return value, (solved, inner[1])
+    def evaluate(self, theta: Array, dual_solution: Any) -> tuple[Array, Any]:
+        def evaluate_part(part: Any, theta: Array, dual_solution: Any) -> tuple[Array, Any]:
+            value, solved = part.evaluate(theta, dual_solution[0])
+            return value, (solved, dual_solution[1])
 
-        values, inners = zip(*self.each(evaluate_part, self.split(theta), inner), strict=True)
-        return _total(values), list(inners)
+        values, dual_solutions = zip(
+            *self.each(evaluate_part, self.split(theta), dual_solution), strict=True
+        )
+        return _total(values), list(dual_solutions)
 
-    def statistic(self, theta: Array, inner: Any) -> Array:
+    def statistic(self, theta: Array, dual_solution: Any) -> Array:
         return _total(
-            self.each(lambda part, at, own: part.statistic(at, own[0]), self.split(theta), inner)
+            self.each(
+                lambda part, at, own: part.statistic(at, own[0]), self.split(theta), dual_solution
+            )
         )
 
     def at(self, theta: Array) -> tuple[Array, Array] | None:
@@ -131,9 +143,7 @@ class CensoredParts(FewEvents, SmoothParts):
         return _flat(self._ask("limit_seeds"))
 
     def chart(self) -> _Charts:
-        return _Charts(
-            self.each(lambda p: p.chart() if isinstance(p, FewEvents) else FrameChart(p))
-        )
+        return _Charts(self.each(lambda p: p.chart() if isinstance(p, FewEvents) else WaldChart(p)))
 
     def is_unseen(self, asked: Array, jacobian: Array | None) -> Array:
         def of_part(part: Any, asked: Array, own: Array | None) -> Array:

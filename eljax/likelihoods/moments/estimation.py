@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from eljax.base.pytree import Array
 from eljax.base.status import Status, nan_unless_ok
 from eljax.likelihoods.base import Solution
-from eljax.likelihoods.moments.statistic import Sample
+from eljax.likelihoods.moments.statistic import MomentStatistic
 from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.implicit import frozen
 from eljax.solvers.profile.problem import Rivals
@@ -23,17 +23,17 @@ class Estimate(NamedTuple):
 
     solution: Solution
     minimum: Array | None  # None where the equations hold exactly
-    inner: Multiplier
-    drift: Array
+    dual_solution: Multiplier
+    dual_jacobian: Array
     rivals: Rivals | None = None
 
 
-def estimate(sample: Sample, start: Array, settings: Settings) -> Estimate:
+def estimate(sample: MomentStatistic, start: Array, settings: Settings) -> Estimate:
     """Fit the sample."""
     theta = sample.equations.root(sample.rows, sample.per_row(sample.weights))
     if theta is not None:
         local = linearise(moments_of, theta, sample)
-        return _gather(theta, local.frame, local, local.status)
+        return _gather(theta, local.cov_root, local, local.status)
     if len(jax.eval_shape(sample.unit_values, start)) > len(start):
         return _overidentified(sample, start, settings)
     unique = sample.equations.unique_root
@@ -42,16 +42,16 @@ def estimate(sample: Sample, start: Array, settings: Settings) -> Estimate:
     return fit if unique else fit._replace(rivals=reflected_rivals(sample, theta, local))
 
 
-def _gather(theta: Array, frame: Array, local: Linearisation, status: Array) -> Estimate:
-    solution = Solution(nan_unless_ok(status, theta), nan_unless_ok(status, frame), status)
-    inner = Multiplier(jnp.zeros_like(local.total), local.whitener)
-    return Estimate(solution, None, *frozen((inner, local.projector.T)))
+def _gather(theta: Array, cov_root: Array, local: Linearisation, status: Array) -> Estimate:
+    solution = Solution(nan_unless_ok(status, theta), nan_unless_ok(status, cov_root), status)
+    dual_solution = Multiplier(jnp.zeros_like(local.total), local.whitener)
+    return Estimate(solution, None, *frozen((dual_solution, local.projector.T)))
 
 
-def _overidentified(sample: Sample, start: Array, settings: Settings) -> Estimate:
+def _overidentified(sample: MomentStatistic, start: Array, settings: Settings) -> Estimate:
     found = least_statistic(sample, start, settings)
     final = linearise(moments_of, found.theta, sample)
     status = jnp.where(found.status == Status.CONVERGED, final.status, found.status)
-    fit = _gather(found.theta, final.frame, final, status)
+    fit = _gather(found.theta, final.cov_root, final, status)
     minimum = found.value * jnp.where(status == found.status, 1.0, jnp.nan)
-    return fit._replace(minimum=minimum, inner=found.inner, rivals=found.rivals)
+    return fit._replace(minimum=minimum, dual_solution=found.dual_solution, rivals=found.rivals)

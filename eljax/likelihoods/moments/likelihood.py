@@ -13,14 +13,14 @@ from eljax.likelihoods.base import Constrained, Likelihood, Solution
 from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.estimation import Estimate, estimate
 from eljax.likelihoods.moments.plugin import plug_in
-from eljax.likelihoods.moments.statistic import Clusters, Sample
+from eljax.likelihoods.moments.statistic import Clusters, MomentStatistic
 from eljax.likelihoods.quantities import Quantity
 from eljax.likelihoods.resampling import draw_counts
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.dual.resamples import MOST_SHARED_EQUATIONS, shared_statistic
 from eljax.solvers.linalg import cross, dot, whiten
-from eljax.solvers.objective import Expansion
+from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.profile.problem import Rivals
 from eljax.solvers.search.cells import Planes
 from eljax.solvers.search.policy import searching
@@ -32,25 +32,27 @@ _TRIM_STEP = 8
 
 @record
 class Moments(SmoothLikelihood):
-    """A sample and its fit. `chances` are what a resample is drawn with, if not the weights."""
+    """A sample and its fit. `resampling_probabilities` are what a resample is drawn with, if not the weights."""
 
-    sample: Sample
+    sample: MomentStatistic
     solution: Solution
     least: Array | None
-    inner: Multiplier
-    drift: Array
+    dual_solution: Multiplier
+    dual_jacobian: Array
     other_minima: Rivals | None
-    chances: Array | None
+    resampling_probabilities: Array | None
     settings: Settings
     unit_weights: bool = static()
     is_resample: bool = static(default=False)
 
-    def refit(self, sample: Sample, start: Array) -> Self:
+    def refit(self, sample: MomentStatistic, start: Array) -> Self:
         """The likelihood of another sample, with the same settings."""
         return self._of(sample, estimate(sample, start, self.settings), self.settings, False)
 
     @classmethod
-    def _of(cls, sample: Sample, fit: Estimate, settings: Settings, unit_weights: bool) -> Self:
+    def _of(
+        cls, sample: MomentStatistic, fit: Estimate, settings: Settings, unit_weights: bool
+    ) -> Self:
         return cls(sample, *fit, None, settings, unit_weights)
 
     @property
@@ -72,7 +74,7 @@ class Moments(SmoothLikelihood):
 
     @property
     def overidentification_df(self) -> int:
-        return self.drift.shape[-2] - self.drift.shape[-1]
+        return self.dual_jacobian.shape[-2] - self.dual_jacobian.shape[-1]
 
     @property
     def minimum(self) -> Array:
@@ -87,29 +89,35 @@ class Moments(SmoothLikelihood):
         return mass / mass.sum()
 
     def origin(self) -> tuple[Multiplier, Array]:
-        return self.inner, self.drift
+        return self.dual_solution, self.dual_jacobian
 
-    def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
-        return self.sample.expand(theta, frame, inner, drift, move)
+    def expand(
+        self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
+    ) -> QuadraticModel:
+        return self.sample.expand(theta, cov_root, dual_solution, dual_jacobian, move)
 
-    def evaluate(self, theta: Array, inner: Any) -> tuple[Array, Any]:
-        return self.sample.evaluate(theta, inner)
+    def evaluate(self, theta: Array, dual_solution: Any) -> tuple[Array, Any]:
+        return self.sample.evaluate(theta, dual_solution)
 
-    def statistic(self, theta: Array, inner: Any) -> Array:
-        return self.sample.statistic(theta, inner)
+    def statistic(self, theta: Array, dual_solution: Any) -> Array:
+        return self.sample.statistic(theta, dual_solution)
 
     def screen(self, theta: Array) -> Array:
         return self.sample.screen(theta)
 
-    def row_gram(self, theta: Array, frame: Array) -> Array:
-        return self.sample.row_gram(theta, frame)
+    def row_gram(self, theta: Array, cov_root: Array) -> Array:
+        return self.sample.row_gram(theta, cov_root)
 
     def planes(self, theta: Array, directions: Array) -> Planes:
         return self.sample.planes(theta, directions)
 
     def at(self, theta: Array) -> tuple[Array, Array]:
         sample = self.sample
-        if self.is_resample and not sample.adjusted and len(self.drift) <= MOST_SHARED_EQUATIONS:
+        if (
+            self.is_resample
+            and not sample.adjusted
+            and len(self.dual_jacobian) <= MOST_SHARED_EQUATIONS
+        ):
             values = sample.values(theta)
             return shared_statistic(values, sample.weights, sample.divergence, self.settings)
         dual = sample.solve(theta, self.settings)
@@ -142,7 +150,7 @@ class Moments(SmoothLikelihood):
         third = jax.vmap(lambda row: cross(white * (row * shares), white))(white)
         return (fourth / 2 - (third**2).sum() / 3) / len(white)
 
-    def world(self, rows: int | None) -> Self:
+    def bootstrap_population(self, rows: int | None) -> Self:
         sample = self.sample
         if rows is not None and sample.clusters is None:
             kept = -(-rows // _TRIM_STEP) * _TRIM_STEP
@@ -151,23 +159,31 @@ class Moments(SmoothLikelihood):
         if self.least is None:
             return replace(self, sample=sample)
         # Only plain EL's masses are sure to be positive and to meet the equations.
-        chances = self._unit_masses(replace(sample, divergence_name="el", adjusted=False))
-        return replace(self, sample=sample, chances=chances)
+        resampling_probabilities = self._unit_masses(
+            replace(sample, divergence_name="el", adjusted=False)
+        )
+        return replace(self, sample=sample, resampling_probabilities=resampling_probabilities)
 
     def resample(self, key: Array) -> Self:
         weights = self.sample.weights
-        chances = weights if self.chances is None else self.chances * weights.sum()
-        if self.sample.clusters is not None or (self.unit_weights and self.chances is not None):
-            counts = draw_counts(key, chances, False, weights.sum())
+        resampling_probabilities = (
+            weights
+            if self.resampling_probabilities is None
+            else self.resampling_probabilities * weights.sum()
+        )
+        if self.sample.clusters is not None or (
+            self.unit_weights and self.resampling_probabilities is not None
+        ):
+            counts = draw_counts(key, resampling_probabilities, False, weights.sum())
         else:
-            counts = draw_counts(key, chances, self.unit_weights)
+            counts = draw_counts(key, resampling_probabilities, self.unit_weights)
         refitted = self.refit(replace(self.sample, weights=counts), self.solution.estimate)
         # A failed refit is NaN, which fails whatever uses it. Without its status, a test that
         # fixes every parameter does not depend on the refit, and the compiler drops it.
         solution = refitted.solution._replace(status=jnp.int32(Status.CONVERGED))
         return replace(refitted, solution=solution, is_resample=True)
 
-    def _unit_masses(self, sample: Sample) -> Array:
+    def _unit_masses(self, sample: MomentStatistic) -> Array:
         if self.least is None:
             return sample.weights / sample.weights.sum()
         masses = sample.solve(self.solution.estimate, self.settings).probabilities
@@ -200,10 +216,12 @@ def fit_moments(
     if clusters is not None:
         grouping = Clusters(clusters, weights)
         weights = 1.0 * (jnp.zeros(n_clusters).at[clusters].add(weights) > 0)
-    sample = Sample(equations, _by_column(rows), weights, grouping, None, divergence, adjusted)
+    sample = MomentStatistic(
+        equations, _by_column(rows), weights, grouping, None, divergence, adjusted
+    )
     fit = estimate(sample, start, settings)
-    theta, frame, status = *fit.solution[:2], worst(fit.solution.status, status)
-    solution = Solution(nan_unless_ok(status, theta), nan_unless_ok(status, frame), status)
+    theta, cov_root, status = *fit.solution[:2], worst(fit.solution.status, status)
+    solution = Solution(nan_unless_ok(status, theta), nan_unless_ok(status, cov_root), status)
     return Moments._of(sample, fit._replace(solution=solution), settings, unit_weights)
 
 
@@ -212,7 +230,7 @@ def log_ratio_at(
     equations: Equations, theta: Array, rows: Any, weights: Array, adjusted: bool
 ) -> Array:
     """log R at `theta`: −inf outside the hull, and NaN after a failure."""
-    sample = Sample(equations, _by_column(rows), weights, adjusted=adjusted)
+    sample = MomentStatistic(equations, _by_column(rows), weights, adjusted=adjusted)
     return -sample.solve(theta, Settings()).statistic / 2
 
 

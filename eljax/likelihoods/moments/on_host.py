@@ -14,7 +14,7 @@ from eljax.likelihoods.moments.catalogue import LeastSquares, Mean
 from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.estimation import Estimate
 from eljax.likelihoods.moments.likelihood import Moments
-from eljax.likelihoods.moments.statistic import Sample
+from eljax.likelihoods.moments.statistic import MomentStatistic
 from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.settings import Settings
 
@@ -50,7 +50,9 @@ def fit_on_host(
         return None
     solution = Solution(theta, inverse @ root, np.int32(Status.CONVERGED))
     fit = Estimate(solution, None, Multiplier(np.zeros(len(theta)), whitener), whitener.T)
-    sample = Sample(equations, rows, weights, divergence_name=divergence, adjusted=adjusted)
+    sample = MomentStatistic(
+        equations, rows, weights, divergence_name=divergence, adjusted=adjusted
+    )
     return Moments._of(sample, fit, settings, unit_weights)
 
 

@@ -83,11 +83,11 @@ class PluggedIn(Likelihood):
     part: Likelihood
     embed: Embedding
     solution: Solution
-    true_frame: Array
+    true_root: Array
 
     @property
-    def spread(self) -> Array:
-        return self.true_frame
+    def true_cov_root(self) -> Array:
+        return self.true_root
 
     @property
     def nobs(self) -> Array:
@@ -117,7 +117,7 @@ class PluggedIn(Likelihood):
 
 def plug_in(whole: "Moments", method: Plugin | str, quantity: Quantity) -> PluggedIn:
     """The plug-in likelihood of `whole` for the parameters that `quantity` involves."""
-    theta, frame, status = whole.solution
+    theta, cov_root, status = whole.solution
     theta, involved = jnp.asarray(theta), quantity.involved
     embed = Embedding(theta, involved)
     chosen = _chosen_equations(whole, method, involved)
@@ -127,14 +127,14 @@ def plug_in(whole: "Moments", method: Plugin | str, quantity: Quantity) -> Plugg
     def lift(rows: Array) -> Array:
         return jnp.zeros((len(theta), rows.shape[1])).at[involved].set(rows)
 
-    interest, own_frame, own_status = part.solution
-    solution = Solution(embed(interest), lift(own_frame), worst(status, own_status))
-    spread = frame if held.solved else lift(_influence(whole, part, held))
-    return PluggedIn(part, embed, solution, spread)
+    interest, own_root, own_status = part.solution
+    solution = Solution(embed(interest), lift(own_root), worst(status, own_status))
+    true_cov_root = cov_root if held.solved else lift(_influence(whole, part, held))
+    return PluggedIn(part, embed, solution, true_cov_root)
 
 
 def _chosen_equations(whole: "Moments", method: Plugin | str, involved: Array) -> Array:
-    count = len(whole.drift)
+    count = len(whole.dual_jacobian)
     if not isinstance(method, Plugin):
         if whole.sample.equations.paired and whole.overidentification_df == 0:
             return involved
@@ -156,10 +156,12 @@ def _chosen_equations(whole: "Moments", method: Plugin | str, involved: Array) -
 
 def _influence(whole: "Moments", part: "Moments", held: Held) -> Array:
     """Each unit's effect on the part's estimate, directly and through what was plugged in."""
-    theta, frame, _ = whole.solution
+    theta, cov_root, _ = whole.solution
     sample = whole.sample
     values = sample.unit_values(theta)
     slopes = jax.jacfwd(lambda x: dot(sample.unit_values(x), sample.weights))(theta)[held.chosen]
-    on_whole = -dot(frame, dot(whole.drift.T, values))
+    on_whole = -dot(cov_root, dot(whole.dual_jacobian.T, values))
     on_total = values[held.chosen] + dot(slopes.at[:, held.embed.involved].set(0.0), on_whole)
-    return -dot(part.solution.frame, dot(part.drift.T, on_total)) * jnp.sqrt(sample.weights)
+    return -dot(part.solution.cov_root, dot(part.dual_jacobian.T, on_total)) * jnp.sqrt(
+        sample.weights
+    )

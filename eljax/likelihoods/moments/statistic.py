@@ -18,7 +18,7 @@ from eljax.solvers.dual.maximum import (
     row_scores,
 )
 from eljax.solvers.linalg import dot
-from eljax.solvers.objective import Expansion
+from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.roots import Linearisation, linearise, moments_of
 from eljax.solvers.search import screen
 from eljax.solvers.search.cells import Planes
@@ -35,7 +35,7 @@ class Clusters:
 
 
 @record
-class Sample:
+class MomentStatistic:
     """Independent units, which are rows or clusters of rows, each with a weight.
 
     The last axis of each leaf of `rows` runs over the rows. `shift` is what the search for a
@@ -88,17 +88,22 @@ class Sample:
         return maximise(self.values(theta), self.dual_weights, self.divergence, settings)
 
     def expand(
-        self, theta: Array, frame: Array, inner: Multiplier, drift: Array, move: Array
-    ) -> Expansion:
-        guess = inner._replace(value=inner.value + dot(drift, move))
-        return expand_dual(self.values, self.dual_weights, theta, frame, guess, self.divergence)
+        self,
+        theta: Array,
+        cov_root: Array,
+        dual_solution: Multiplier,
+        dual_jacobian: Array,
+        move: Array,
+    ) -> QuadraticModel:
+        guess = dual_solution._replace(value=dual_solution.value + dot(dual_jacobian, move))
+        return expand_dual(self.values, self.dual_weights, theta, cov_root, guess, self.divergence)
 
-    def evaluate(self, theta: Array, inner: Multiplier) -> tuple[Array, Multiplier]:
-        return evaluate_dual(self.values(theta), self.dual_weights, inner, self.divergence)
+    def evaluate(self, theta: Array, dual_solution: Multiplier) -> tuple[Array, Multiplier]:
+        return evaluate_dual(self.values(theta), self.dual_weights, dual_solution, self.divergence)
 
-    def statistic(self, theta: Array, inner: Multiplier) -> Array:
+    def statistic(self, theta: Array, dual_solution: Multiplier) -> Array:
         values, weights = self.values(theta), self.dual_weights
-        multiplier = exact_multiplier(values, weights, inner, self.divergence)
+        multiplier = exact_multiplier(values, weights, dual_solution, self.divergence)
         return objective(row_scores(values, weights, multiplier), weights, self.divergence)
 
     def moments(self, theta: Array) -> tuple[Array, Array]:
@@ -107,11 +112,11 @@ class Sample:
     def screen(self, theta: Array) -> Array:
         return screen.euclidean(self.moments, theta)
 
-    def row_gram(self, theta: Array, frame: Array) -> Array:
-        return screen.row_gram(self.moments, theta, frame)
+    def row_gram(self, theta: Array, cov_root: Array) -> Array:
+        return screen.row_gram(self.moments, theta, cov_root)
 
-    def frame_at(self, theta: Array) -> Array:
-        return linearise(moments_of, theta, self).frame
+    def cov_root_at(self, theta: Array) -> Array:
+        return linearise(moments_of, theta, self).cov_root
 
     def exact(self, theta: Array) -> Array:
         return self.solve(theta, Settings()).statistic
@@ -119,10 +124,14 @@ class Sample:
     def shifted(self, theta: Array, local: Linearisation) -> Shifted:
         total, units = dot(self.values(theta), self.dual_weights), self.dual_weights.sum()
         white = dot(local.whitener, total)
-        frame = with_share(local.frame, white)
-        inner = Multiplier(jnp.zeros_like(total), local.whitener)
-        drift = jnp.column_stack([local.projector.T, -frame[-1, -1] * dot(white, local.whitener)])
-        return Shifted(replace(self, shift=total / units), frame, inner, drift, units)
+        cov_root = with_share(local.cov_root, white)
+        dual_solution = Multiplier(jnp.zeros_like(total), local.whitener)
+        dual_jacobian = jnp.column_stack(
+            [local.projector.T, -cov_root[-1, -1] * dot(white, local.whitener)]
+        )
+        return Shifted(
+            replace(self, shift=total / units), cov_root, dual_solution, dual_jacobian, units
+        )
 
     def planes(self, theta: Array, directions: Array) -> Planes:
         values, linear = jax.linearize(self.values, theta)

@@ -20,7 +20,7 @@ MASS_TOLERANCE = 1e-11
 # A bound whose slope has the wrong sign by less than this is not worth releasing.
 _SLOPE_TOLERANCE = 1e-6
 # Changing every wrong side at once is quick but may cycle. One at a time cannot.
-_BOLD_ROUNDS = 6
+_GREEDY_ROUNDS = 6
 
 # Each parameter's lower and upper cut.
 Box: TypeAlias = tuple[Array, Array]
@@ -126,13 +126,13 @@ def solve_box(
         wanted = jnp.where(pinned, sides * ~slack, violations(found.state) * (solved & ~exceeds))
         wrong = wanted != sides
         first_wrong = jnp.arange(len(sides)) == jnp.argmax(wrong)
-        following = jnp.where((count < _BOLD_ROUNDS) | first_wrong, wanted, sides)
+        following = jnp.where((count < _GREEDY_ROUNDS) | first_wrong, wanted, sides)
         # Sides that were carried over from another box prove nothing by failing.
         restart = ~solved & guessed
         # Nor do equalities that cannot hold, if one of them pushes against its own bound.
         relaxes = (found.status == Status.OUTSIDE_HULL) & slack.any()
         finished = ~restart & ~relaxes & (~solved | ~wrong.any())
-        exhausted = ~finished & (count >= _BOLD_ROUNDS + 10 * len(sides))
+        exhausted = ~finished & (count >= _GREEDY_ROUNDS + 10 * len(sides))
         status = first_status((exhausted | (clash & finished), Status.NOT_CONVERGED))
         status = jnp.where(restart | relaxes, status, jnp.maximum(status, found.status))
         state = select(solved, found.state, likelihood.fitted_state())

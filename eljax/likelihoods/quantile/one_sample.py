@@ -26,7 +26,7 @@ class Knots(NamedTuple):
 class SampleQuantiles(OneGrid):
     """`below[c]` observations lie on the first c points of the grid.
 
-    `weights` are the rows' own, `chances` the values' in the bootstrap's world, and `capacity`
+    `weights` are the rows' own, `resampling_probabilities` the values' in the bootstrap's world, and `capacity`
     bounds the size of the sample.
     """
 
@@ -36,7 +36,7 @@ class SampleQuantiles(OneGrid):
     weights: Array
     solution: Solution
     capacity: int | None = static()
-    chances: Array = None
+    resampling_probabilities: Array = None
 
     @property
     def nobs(self) -> Array:
@@ -69,12 +69,14 @@ class SampleQuantiles(OneGrid):
         progress = (counts - before.counts) / jnp.maximum(after.counts - before.counts, 1.0)
         return before.shares + progress * (after.shares - before.shares)
 
-    def world(self, rows: int | None) -> Self:
+    def bootstrap_population(self, rows: int | None) -> Self:
         cumulative = self.cdf(self.state_at_estimate(), jnp.arange(1, len(self.below)))
-        return replace(self, chances=jnp.maximum(jnp.diff(cumulative), 0.0))
+        return replace(self, resampling_probabilities=jnp.maximum(jnp.diff(cumulative), 0.0))
 
     def resample(self, key: Array) -> Self:
-        counts = draw_within(key, self.chances[None], self.nobs[None], self.capacity)[0]
+        counts = draw_within(
+            key, self.resampling_probabilities[None], self.nobs[None], self.capacity
+        )[0]
         places, present = occupied(counts)
         values, counts = self.values[places], counts[places] * present
         return fit_sample_quantiles(values, counts, self.q, self.weights, 0, capacity=self.capacity)  # type: ignore[return-value]
@@ -86,8 +88,8 @@ def fit_sample_quantiles(
 ) -> SampleQuantiles:
     """The likelihood for increasing `values` with their counts, followed by any without one."""
     values = jnp.where(counts > 0, values, jnp.inf)
-    estimate, frame = separate_quantiles(values, counts[None], jnp.zeros(len(q), dtype=int), q)
-    solution = Solution(estimate, frame, jnp.asarray(status, dtype=jnp.int32))
+    estimate, cov_root = separate_quantiles(values, counts[None], jnp.zeros(len(q), dtype=int), q)
+    solution = Solution(estimate, cov_root, jnp.asarray(status, dtype=jnp.int32))
     below = jnp.append(jnp.zeros(2), accumulate(counts))
     return SampleQuantiles(values, below, q, weights, solution, capacity)
 

@@ -43,7 +43,7 @@ class SummedQuantile(ObservedRange):
     divergence: str = static()
     capacity: int | None = static()
     solution: Any = None
-    chances: Array = None
+    resampling_probabilities: Array = None
 
     @property
     def nobs(self) -> Array:
@@ -82,11 +82,15 @@ class SummedQuantile(ObservedRange):
         masses = state.masses[self.units] * self.weights
         return (masses * (self.ranks < cuts[:, None] - 1)).sum(1) / masses.sum()
 
-    def world(self, rows: int | None) -> Self:
-        return replace(self, chances=jnp.maximum(self.state_at_estimate().masses, 0.0))
+    def bootstrap_population(self, rows: int | None) -> Self:
+        return replace(
+            self, resampling_probabilities=jnp.maximum(self.state_at_estimate().masses, 0.0)
+        )
 
     def resample(self, key: Array) -> Self:
-        counts = draw_within(key, self.chances[None], self.counts.sum()[None], self.capacity)[0]
+        counts = draw_within(
+            key, self.resampling_probabilities[None], self.counts.sum()[None], self.capacity
+        )[0]
         return fit_summed_quantile(replace(self, counts=counts), 0)  # type: ignore[return-value]
 
 
@@ -96,6 +100,8 @@ def fit_summed_quantile(unsolved: SummedQuantile, status: Array) -> SummedQuanti
     values, size = unsolved.values, unsolved.nobs
     masses = jnp.zeros(len(values)).at[unsolved.ranks].add(unsolved.probabilities())[None]
     estimate = quantiles_of(values, masses, unsolved.q[:, None])[:, 0]
-    spread = jnp.sqrt((unsolved.counts * unsolved.equation((values <= estimate).sum()) ** 2).sum())
-    frame = spread / (size * kernel_densities(values, masses, size[None], estimate))
-    return replace(unsolved, solution=Solution(estimate, frame[None], jnp.int32(status)))
+    true_cov_root = jnp.sqrt(
+        (unsolved.counts * unsolved.equation((values <= estimate).sum()) ** 2).sum()
+    )
+    cov_root = true_cov_root / (size * kernel_densities(values, masses, size[None], estimate))
+    return replace(unsolved, solution=Solution(estimate, cov_root[None], jnp.int32(status)))

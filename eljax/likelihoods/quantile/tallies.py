@@ -38,13 +38,15 @@ def occupied(counts: Array) -> tuple[Array, Array]:
     return places, jnp.arange(size) < present.sum()
 
 
-def draw_within(key: Array, chances: Array, sizes: Array, capacity: int | None) -> Array:
-    """K × m counts: `sizes[k]` draws in proportion to `chances[k]`.
+def draw_within(
+    key: Array, resampling_probabilities: Array, sizes: Array, capacity: int | None
+) -> Array:
+    """K × m counts: `sizes[k]` draws in proportion to `resampling_probabilities[k]`.
 
     `capacity` bounds the sizes. Without one, the counts come from a chain of binomials.
     """
     if capacity is None:
-        shares = chances / chances.sum(1, keepdims=True)
+        shares = resampling_probabilities / resampling_probabilities.sum(1, keepdims=True)
         return jax.random.multinomial(key, sizes, shares, dtype=float)
 
     def draw(bits: Array, cumulative: Array, size: Array) -> Array:
@@ -52,7 +54,7 @@ def draw_within(key: Array, chances: Array, sizes: Array, capacity: int | None) 
         return jnp.zeros(len(cumulative)).at[places].add(1.0 * (jnp.arange(capacity) < size))
 
     bits = jax.random.bits(key, (len(sizes), capacity), jnp.uint32)
-    return jax.vmap(draw)(bits, accumulate(chances), sizes)
+    return jax.vmap(draw)(bits, accumulate(resampling_probabilities), sizes)
 
 
 def quantiles_of(grid: Array, masses: Array, levels: Array) -> Array:

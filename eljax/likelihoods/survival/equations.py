@@ -15,7 +15,7 @@ from eljax.likelihoods.survival.sample import CensoredSample
 from eljax.likelihoods.survival.tails import TailChecked, leftover_place
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot, eliminate, whiten
-from eljax.solvers.objective import Expansion
+from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.profile.problem import Rivals
 from eljax.solvers.roots import Linearisation, moments_of, with_derivatives
 from eljax.solvers.search import screen
@@ -63,16 +63,22 @@ class CensoredLikelihood(SmoothLikelihood):
     def origin(self) -> tuple[Tilt, None]:
         return Tilt.none(self.risks, len(self.values(self.solution.estimate))), None
 
-    def statistic(self, theta: Array, inner: Tilt) -> Array:
-        return statistic(self.risks, attach_derivatives(self.values(theta), self.risks, inner))
+    def statistic(self, theta: Array, dual_solution: Tilt) -> Array:
+        return statistic(
+            self.risks, attach_derivatives(self.values(theta), self.risks, dual_solution)
+        )
 
-    def expand(self, theta: Array, frame: Array, inner: Tilt, drift: Any, move: Array) -> Expansion:
-        return _expand(lambda u: self.values(theta + dot(frame, u)), frame.shape[1], self, inner)
+    def expand(
+        self, theta: Array, cov_root: Array, dual_solution: Tilt, dual_jacobian: Any, move: Array
+    ) -> QuadraticModel:
+        return _expand(
+            lambda u: self.values(theta + dot(cov_root, u)), cov_root.shape[1], self, dual_solution
+        )
 
 
 def _expand(
     values_at: Callable[[Array], Array], size: int, likelihood: CensoredLikelihood, start: Tilt
-) -> Expansion:
+) -> QuadraticModel:
     """The gradient by the envelope theorem, and the Hessian as a Schur complement."""
     risks, zero = likelihood.risks, jnp.zeros(size)
     values = values_at(zero)
@@ -86,15 +92,15 @@ def _expand(
     coupling = dot(eliminate(gram[:count, :count])[0], slopes - gram[:count, count:])
     convex = 2 * cross(coupling.T, coupling.T)
     found = (status != Status.OUTSIDE_HULL) & (error >= 0)
-    return Expansion(
+    return QuadraticModel(
         value=jnp.where(found, statistic(risks, tilt), jnp.inf),
         gradient=2 * dot(scores, masses),
         hessian=convex + 2 * (bend - gram[count:, count:]),
         convex_hessian=convex,
         concave_hessian=2 * gram[count:, count:],
         error=jnp.where(status == Status.CONVERGED, error**2, error),
-        inner=tilt,
-        drift=None,
+        dual_solution=tilt,
+        dual_jacobian=None,
     )
 
 
@@ -102,7 +108,7 @@ def _expand(
 class CensoredEquations(TailChecked, CensoredLikelihood):
     """A user's equations in the lifetime. `least` is None where they hold exactly.
 
-    `chances` are the rows' probabilities in the bootstrap's world, if not the counts. `shift`
+    `resampling_probabilities` are the rows' probabilities in the bootstrap's world, if not the counts. `shift`
     is subtracted from the equations, times an extra last parameter, while they are fitted.
     Mass beyond a censored largest time lies at `leftover`, or without one at that time.
     """
@@ -113,7 +119,7 @@ class CensoredEquations(TailChecked, CensoredLikelihood):
     solution: Solution
     settings: Settings
     least: Array = None
-    chances: Array = None
+    resampling_probabilities: Array = None
     shift: Array = None
     other_minima: Rivals | None = None
     leftover: Array = None
@@ -136,15 +142,19 @@ class CensoredEquations(TailChecked, CensoredLikelihood):
     def probabilities(self) -> Array:
         return self.sample.in_input_order(self.risks.masses(self._fitted_scale()))
 
-    def world(self, rows: int | None) -> Self:
+    def bootstrap_population(self, rows: int | None) -> Self:
         """Lifetimes from the fit that meets the equations, and censoring as it was seen."""
         if self.least is None:
             return replace(self, sample=self.sample.trimmed(rows))
-        chances = self.sample.counts * self.risks.scale / self._fitted_scale()
-        return replace(self, sample=self.sample.trimmed(rows), chances=chances[:rows])
+        resampling_probabilities = self.sample.counts * self.risks.scale / self._fitted_scale()
+        return replace(
+            self,
+            sample=self.sample.trimmed(rows),
+            resampling_probabilities=resampling_probabilities[:rows],
+        )
 
     def resample(self, key: Array) -> "CensoredEquations":
-        sample = self.sample.redrawn(key, self.chances)
+        sample = self.sample.redrawn(key, self.resampling_probabilities)
         start = self.solution.estimate
         return fit_censored(self.equations, sample, start, self.settings, 0, self.leftover)
 
@@ -158,20 +168,23 @@ class CensoredEquations(TailChecked, CensoredLikelihood):
     def screen(self, theta: Array) -> Array:
         return screen.euclidean(self.moments, theta)
 
-    def row_gram(self, theta: Array, frame: Array) -> Array:
-        return screen.row_gram(self.moments, theta, frame)
+    def row_gram(self, theta: Array, cov_root: Array) -> Array:
+        return screen.row_gram(self.moments, theta, cov_root)
 
-    def frame_at(self, theta: Array) -> Array:
+    def cov_root_at(self, theta: Array) -> Array:
         return _sandwich(self, theta)[0]
 
     def exact(self, theta: Array) -> Array:
         return self.at(theta)[0]
 
     def shifted(self, theta: Array, local: Linearisation) -> Shifted:
-        frame, whitener, _ = _sandwich(self, theta)
+        cov_root, whitener, _ = _sandwich(self, theta)
         total = dot(self.values(theta), self.risks.jumps)
-        frame, inner = with_share(frame, dot(whitener, total)), Tilt.none(self.risks, len(total))
-        return Shifted(replace(self, shift=total), frame, inner, None, self.nobs)
+        cov_root, dual_solution = (
+            with_share(cov_root, dot(whitener, total)),
+            Tilt.none(self.risks, len(total)),
+        )
+        return Shifted(replace(self, shift=total), cov_root, dual_solution, None, self.nobs)
 
     def _fitted_scale(self) -> Array:
         if self.least is None:
@@ -194,14 +207,14 @@ def fit_lifetime_equations(
     """
     leftover = None if tail == "last" else leftover_place(sample)
     fit = fit_censored(equations, sample, start, settings, status, leftover)
-    estimate, frame, status = fit.solution
+    estimate, cov_root, status = fit.solution
     theta = frozen(jnp.where(status == Status.CONVERGED, estimate, start))
     values = fit.values(theta)
     unseen = (values == values[:, :1]).all(1).any() & (status != Status.CONVERGED)
     if tail != "last":
         unseen |= fit.needs_tail(theta)
     status = worst(status, first_status((unseen, Status.NOT_ESTIMABLE)))
-    solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, frame), status)
+    solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, cov_root), status)
     return replace(fit, solution=solution, checks_tail=tail != "last")
 
 
@@ -221,10 +234,10 @@ def fit_censored(
     else:
         theta, least, *_, rivals, found = least_statistic(fit, start, settings)
         fit = replace(fit, least=least, other_minima=rivals)
-    frame, _, regular = _sandwich(fit, theta)
+    cov_root, _, regular = _sandwich(fit, theta)
     singular = first_status(((found == Status.CONVERGED) & ~regular, Status.SINGULAR))
     status = worst(found, singular, status)
-    solution = Solution(nan_unless_ok(status, theta), nan_unless_ok(status, frame), status)
+    solution = Solution(nan_unless_ok(status, theta), nan_unless_ok(status, cov_root), status)
     return replace(fit, solution=solution)
 
 

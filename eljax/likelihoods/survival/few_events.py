@@ -29,7 +29,7 @@ _NO_VARIANCE = (
 
 
 @record
-class FrameChart:
+class WaldChart:
     """The chart of a likelihood whose estimate is inside its range: steps along its frame."""
 
     likelihood: Any
@@ -39,8 +39,8 @@ class FrameChart:
         return jnp.zeros(jnp.shape(self.likelihood.solution.estimate), dtype=bool)
 
     def __call__(self, u: Array) -> tuple[Array, Array]:
-        estimate, frame, _ = frozen(self.likelihood.solution)
-        theta = estimate + dot(frame, u)
+        estimate, cov_root, _ = frozen(self.likelihood.solution)
+        theta = estimate + dot(cov_root, u)
         return theta, self.likelihood.at(theta)[0] - self.likelihood.minimum
 
 
@@ -62,7 +62,7 @@ class FewEvents(SmoothLikelihood):
 
     def chart(self) -> Any:
         """The coordinates in which `edges` searches."""
-        return FrameChart(self)
+        return WaldChart(self)
 
     def limit_seeds(self) -> Array:
         """In a resample, a positive seed for each parameter that no resample can move. Else 0."""

@@ -12,7 +12,7 @@ from eljax.base.pytree import Array, record, replace
 from eljax.base.status import Status, first_status, nan_unless_ok, worst
 from eljax.likelihoods.base import Constrained, Ends, Outline, Solution
 from eljax.likelihoods.moments.catalogue import Mean
-from eljax.likelihoods.moments.statistic import Sample
+from eljax.likelihoods.moments.statistic import MomentStatistic
 from eljax.likelihoods.quantile.tallies import covariance_root
 from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.likelihoods.smooth import SmoothLikelihood
@@ -24,7 +24,7 @@ from eljax.likelihoods.wald import lacks_variance
 from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot, whiten
-from eljax.solvers.objective import Expansion
+from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.settings import Settings
 from eljax.solvers.survival.product_limit import Risks, greenwood_rows, square_root
 
@@ -132,7 +132,7 @@ class CensoredMeans(FewEvents, _Means, CensoredLikelihood):
             rows, weights = self.heights, counts * inflation
         return Comparator.of(rows, weights, self.solution, self.settings)
 
-    def world(self, rows: int | None) -> Self:
+    def bootstrap_population(self, rows: int | None) -> Self:
         return replace(self, sample=self.sample.trimmed(rows))
 
     def resample(self, key: Array) -> "CensoredMeans":
@@ -146,7 +146,7 @@ class Comparator(FewEvents, _Means):
     `shared` is the censored fit, which has the same estimate and its true covariance.
     """
 
-    sample: Sample
+    sample: MomentStatistic
     solution: Solution
     shared: Solution
     settings: Settings
@@ -154,23 +154,23 @@ class Comparator(FewEvents, _Means):
     @classmethod
     def of(cls, rows: Array, weights: Array, shared: Solution, settings: Settings) -> Self:
         deviations = (rows - shared.estimate[:, None]) * (jnp.sqrt(weights) / weights.sum())
-        solution = shared._replace(frame=square_root(deviations))
-        return cls(Sample(Mean(), rows, weights), solution, shared, settings)
+        solution = shared._replace(cov_root=square_root(deviations))
+        return cls(MomentStatistic(Mean(), rows, weights), solution, shared, settings)
 
     @property
-    def spread(self) -> Array:
-        return self.shared.frame
+    def true_cov_root(self) -> Array:
+        return self.shared.cov_root
 
     @property
     def nobs(self) -> Array:
         return self.sample.weights.sum()
 
     def is_unseen(self, asked: Array, jacobian: Array | None) -> Array:
-        return lacks_variance(asked, jacobian, self.spread)
+        return lacks_variance(asked, jacobian, self.true_cov_root)
 
     def combined(self, quantity: Linear) -> Self:
-        estimate, frame, status = self.shared
-        shared = Solution(quantity(estimate), quantity(frame), status)
+        estimate, cov_root, status = self.shared
+        shared = Solution(quantity(estimate), quantity(cov_root), status)
         return self.of(quantity(self.sample.rows), self.sample.weights, shared, self.settings)
 
     def tilt_to(self, quantity: Linear, value: Array) -> Constrained:
@@ -182,16 +182,18 @@ class Comparator(FewEvents, _Means):
         return dual.statistic, dual.status
 
     def origin(self) -> tuple[Multiplier, Array]:
-        estimate, frame, _ = self.solution
+        estimate, cov_root, _ = self.solution
         whitener, _ = whiten(self.sample.values(estimate), self.sample.weights)
-        drift = -self.nobs * dot(whitener.T, dot(whitener, frame))
-        return Multiplier(jnp.zeros_like(estimate), whitener), drift
+        dual_jacobian = -self.nobs * dot(whitener.T, dot(whitener, cov_root))
+        return Multiplier(jnp.zeros_like(estimate), whitener), dual_jacobian
 
-    def expand(self, theta: Array, frame: Array, inner: Any, drift: Any, move: Array) -> Expansion:
-        return self.sample.expand(theta, frame, inner, drift, move)
+    def expand(
+        self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
+    ) -> QuadraticModel:
+        return self.sample.expand(theta, cov_root, dual_solution, dual_jacobian, move)
 
-    def statistic(self, theta: Array, inner: Any) -> Array:
-        return self.sample.statistic(theta, inner)
+    def statistic(self, theta: Array, dual_solution: Any) -> Array:
+        return self.sample.statistic(theta, dual_solution)
 
 
 @functools.partial(compiled, static_argnames=["tail", "binomial"])
@@ -216,10 +218,10 @@ def fit_censored_means(
     else:
         leftover, unseen = leftover_place(sample), depends_on_tail(function, function, sample)
     fit = _fit(function, sample, leftover, settings, status)
-    estimate, frame, status = fit.solution
+    estimate, cov_root, status = fit.solution
     certain = fit.constant().any() & (not binomial)
     status = worst(status, first_status((unseen | certain, Status.NOT_ESTIMABLE)))
-    solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, frame), status)
+    solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, cov_root), status)
     return replace(fit, solution=solution)
 
 
@@ -234,9 +236,9 @@ def _fit(
 
 def _kaplan_meier(risks: Risks, heights: Array, status: Array) -> Solution:
     estimate = _average(heights, risks.jumps)
-    frame = square_root(greenwood_rows(risks, heights - estimate[:, None]))
+    cov_root = square_root(greenwood_rows(risks, heights - estimate[:, None]))
     status = worst(status, first_status((~jnp.isfinite(estimate).all(), Status.INVALID_INPUT)))
-    return Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, frame), status)
+    return Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, cov_root), status)
 
 
 def _average(heights: Array, masses: Array) -> Array:

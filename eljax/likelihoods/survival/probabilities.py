@@ -82,8 +82,8 @@ class Survival(CensoredMeans):
     @classmethod
     def of(cls, means: CensoredMeans) -> Self:
         """Where the fit is concrete and needs no search on an edge, none is compiled."""
-        frame = means.solution.frame
-        inside = not is_traced(frame) and bool(np.asarray(frame).any(1).all())
+        cov_root = means.solution.cov_root
+        inside = not is_traced(cov_root) and bool(np.asarray(cov_root).any(1).all())
         return cls(**vars(means), inside=inside)
 
     @property

@@ -21,7 +21,7 @@ from eljax.solvers.survival.product_limit import square_root
 class CensoredQuantiles(OneGrid):
     """A state is a survival curve: 1, and then its value after each point of the grid.
 
-    `chances` are the rows' probabilities in the bootstrap's world.
+    `resampling_probabilities` are the rows' probabilities in the bootstrap's world.
     """
 
     sample: CensoredSample
@@ -30,7 +30,7 @@ class CensoredQuantiles(OneGrid):
     q: Array
     solution: Solution
     settings: Settings
-    chances: Array = None
+    resampling_probabilities: Array = None
 
     @property
     def values(self) -> Array:  # type: ignore[override]
@@ -68,7 +68,7 @@ class CensoredQuantiles(OneGrid):
         slopes = jnp.where(follows, found.shifts, 0.0).sum(axis=1) - found.shifts
         return Pinned(found.statistic, slopes, survival_curve(found.hazards), found.status)
 
-    def world(self, rows: int | None) -> Self:
+    def bootstrap_population(self, rows: int | None) -> Self:
         """Lifetimes from the fit constrained at its estimate, and censoring as it was seen."""
         sample, survival = self.sample, self.state_at_estimate()
         _, reached = _tabulate(sample)
@@ -77,11 +77,17 @@ class CensoredQuantiles(OneGrid):
             return jnp.where(sample.event, curve[reached - 1] - curve[reached], curve[reached])
 
         ratios = likelihoods(survival) / likelihoods(self.survival)
-        chances = jnp.where(sample.counts > 0, sample.counts * ratios, 0.0)
-        return replace(self, sample=sample.trimmed(rows), chances=chances[:rows])
+        resampling_probabilities = jnp.where(sample.counts > 0, sample.counts * ratios, 0.0)
+        return replace(
+            self,
+            sample=sample.trimmed(rows),
+            resampling_probabilities=resampling_probabilities[:rows],
+        )
 
     def resample(self, key: Array) -> Self:
-        fitted = _fit(self.sample.redrawn(key, self.chances), self.q, self.settings)
+        fitted = _fit(
+            self.sample.redrawn(key, self.resampling_probabilities), self.q, self.settings
+        )
         # A curve that stops short of τ has no estimate, but it has a statistic.
         return replace(fitted, solution=fitted.solution._replace(status=jnp.int32(0)))  # type: ignore[return-value]
 
@@ -118,11 +124,11 @@ def _fit(sample: CensoredSample, q: Array, settings: Settings) -> CensoredQuanti
     unsolved = CensoredQuantiles(sample, table, survival, q, None, settings)  # type: ignore[arg-type]
     estimate = unsolved.fitted_quantiles()
     status = first_status((~jnp.isfinite(estimate).all(), Status.NOT_ESTIMABLE))
-    frame = _wald_frame(LifeTable(*(column[1:] for column in table)), survival[1:], estimate)
-    return replace(unsolved, solution=Solution(estimate, frame, status))
+    cov_root = _wald_root(LifeTable(*(column[1:] for column in table)), survival[1:], estimate)
+    return replace(unsolved, solution=Solution(estimate, cov_root, status))
 
 
-def _wald_frame(table: LifeTable, survival: Array, estimate: Array) -> Array:
+def _wald_root(table: LifeTable, survival: Array, estimate: Array) -> Array:
     """Greenwood's covariance of F̂ at the quantiles, over a kernel estimate of the density."""
     # The bandwidth comes from the part of the distribution that was seen.
     seen, events = 1 - survival[-1], jnp.maximum(table.events.sum(), 2.0)

@@ -100,15 +100,17 @@ class CensoredSample:
         """The sample without its padding."""
         return jax.tree.map(lambda column: column[:rows], self)
 
-    def redrawn(self, key: Array, chances: Array | None = None) -> Self:
+    def redrawn(self, key: Array, resampling_probabilities: Array | None = None) -> Self:
         """A resample. Its counts are over the same rows, so it needs no sorting."""
         total = self.counts.sum()
-        if chances is None:
+        if resampling_probabilities is None:
             counts = draw_counts(key, self.counts, self.unit_counts)
         elif self.unit_counts:
-            counts = draw_counts(key, chances, False, total)
+            counts = draw_counts(key, resampling_probabilities, False, total)
         else:
-            counts = jax.random.multinomial(key, total, chances / chances.sum(), dtype=float)
+            counts = jax.random.multinomial(
+                key, total, resampling_probabilities / resampling_probabilities.sum(), dtype=float
+            )
         return replace(self, counts=counts, unit_counts=False)
 
     def tabulate(self, chosen: Array) -> tuple[LifeTable, Array]:

@@ -48,8 +48,8 @@ def depends_on_tail(function: Callable[[Array], Array], held: Any, sample: Censo
     probes = jnp.where((probes > first) & (probes < jnp.inf), probes, first)
     seen = jnp.where(sample.event & (sample.counts > 0), sample.time, first)
     beyond, before = (frozen(jax.vmap(function)(times)) for times in (probes, seen))
-    spread = jnp.abs(before - beyond[0]).max(0)
-    return sample.ends_censored & (jnp.abs(beyond - beyond[0]) > _ROUNDING * spread).any()
+    extent = jnp.abs(before - beyond[0]).max(0)
+    return sample.ends_censored & (jnp.abs(beyond - beyond[0]) > _ROUNDING * extent).any()
 
 
 class TailChecked(SmoothLikelihood):

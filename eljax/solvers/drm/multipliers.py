@@ -18,7 +18,7 @@ from eljax.solvers.linalg import dot
 from eljax.solvers.settings import Settings
 
 # A stiffer first spring lets the tilts return to the fit, and lose the outliers that they need.
-_FIRST_SPRING, _WEAKENING = 1e-3, 0.03
+_FIRST_PENALTY, _WEAKENING = 1e-3, 0.03
 # Multipliers this large leave some observations no mass: the constraints cannot be met. Rounding
 # may stall them sooner, and then the smaller size says the same.
 _DIVERGED, _STALLED = 1e7, 3e3
@@ -28,7 +28,7 @@ _LARGEST_FALL = 0.65
 _AT_REST = 1e-3
 
 
-class Summit(NamedTuple):
+class Result(NamedTuple):
     """The tilts and multipliers where the search ended, and D there."""
 
     point: Array
@@ -37,19 +37,19 @@ class Summit(NamedTuple):
 
 
 class _Reduced(NamedTuple):
-    """D with the spring, at its least in μ, as a function of the tilts. μ moves by `drift`."""
+    """D with the spring, at its least in μ, as a function of the tilts. μ moves by `dual_jacobian`."""
 
     point: Array
     value: Array
     gradient: Array
     hessian: Array
-    drift: Array
+    dual_jacobian: Array
     error: Array
 
 
 def climb(
     pool: Pool, constraints: Constraints, settings: Settings, floor: Array, needed: Array
-) -> Summit:
+) -> Result:
     """The constrained maximum, from equal populations, which give every observation some mass.
 
     The value only falls as the spring weakens, so the search ends once that is below `floor`.
@@ -58,8 +58,8 @@ def climb(
     zero = jnp.zeros(size + len(pool.totals) + len(constraints.cuts))
 
     def advance(state: tuple) -> tuple:
-        here, step, radius, spring, anchor, _, count = state
-        trial = _reduce(pool, constraints, here.point + step, n * spring, anchor, settings)
+        here, step, radius, penalty_weight, anchor, _, count = state
+        trial = _reduce(pool, constraints, here.point + step, n * penalty_weight, anchor, settings)
         length = jnp.linalg.norm(step[:size])
         gain = trial.value - here.value + 1e-11 * n  # which allows for rounding
         rises = (length == 0) | (gain > 0.1 * dot(here.gradient, step[:size]))
@@ -73,27 +73,29 @@ def climb(
         move = dot(axes, slopes / jnp.maximum(curvatures, jnp.abs(slopes) / radius))
         multipliers = here.point[size:]
         stretch = multipliers - anchor
-        penalty = n * spring * (stretch**2).sum()
+        penalty = n * penalty_weight * (stretch**2).sum()
         at_rest = accepted & (decrement <= _AT_REST * jnp.minimum(penalty, 1.0) + settings.tol)
         status = first_status(
             (at_rest & ((penalty <= settings.tol) | (here.value < floor)), Status.CONVERGED),
             (jnp.linalg.norm(multipliers) > _DIVERGED, Status.OUTSIDE_HULL),
             otherwise=Status.NOT_CONVERGED,
         )
-        step = jnp.where(at_rest, 0.0, jnp.append(move, dot(here.drift, move)))
-        spring, anchor = select(at_rest, (spring * _WEAKENING, multipliers), (spring, anchor))
-        return here, step, radius, spring, anchor, status, count + 1
+        step = jnp.where(at_rest, 0.0, jnp.append(move, dot(here.dual_jacobian, move)))
+        penalty_weight, anchor = select(
+            at_rest, (penalty_weight * _WEAKENING, multipliers), (penalty_weight, anchor)
+        )
+        return here, step, radius, penalty_weight, anchor, status, count + 1
 
     def unfinished(state: tuple) -> Array:
         *_, radius, _, _, status, count = state
         return (status == Status.NOT_CONVERGED) & (count < settings.max_steps) & (radius > 1e-12)
 
     status = first_status((needed, Status.NOT_CONVERGED))
-    start = _unsolved(zero, size), zero, 1.0, _FIRST_SPRING, zero[size:], status, 0
+    start = _unsolved(zero, size), zero, 1.0, _FIRST_PENALTY, zero[size:], status, 0
     here, *_, status, _ = jax.lax.while_loop(unfinished, advance, start)
     stalled = (status == Status.NOT_CONVERGED) & (jnp.linalg.norm(here.point[size:]) > _STALLED)
     status = first_status((stalled, Status.OUTSIDE_HULL), otherwise=status)
-    return Summit(here.point, here.value, status)
+    return Result(here.point, here.value, status)
 
 
 def _reduce(
@@ -115,7 +117,7 @@ def _reduce(
         force, convex = gradient[size:] + pull, hessian[size:, size:]
         right = jnp.column_stack([force, mixed.T])
         solved = -jnp.linalg.solve(convex + stiffness * jnp.eye(len(anchor)), right)
-        step, drift, error = solved[:, 0], solved[:, 1:], -dot(force, solved[:, 0])
+        step, dual_jacobian, error = solved[:, 0], solved[:, 1:], -dot(force, solved[:, 0])
         shares = shares_of_height(pool, point, constraints)
         step *= _LARGEST_FALL / jnp.maximum(-dot(step, shares).min(), _LARGEST_FALL)
         # A start at which some h is not positive is drawn towards μ = 0, where all are.
@@ -126,8 +128,8 @@ def _reduce(
             point.at[size:].set(moved),
             value + (dot(pull, multipliers - anchor) - error) / 2,
             gradient[:size] + dot(mixed, step),
-            hessian[:size, :size] + mixed @ drift,
-            drift,
+            hessian[:size, :size] + mixed @ dual_jacobian,
+            dual_jacobian,
             jnp.where(inside | (lowest > 0), jnp.abs(error + 0 * value), jnp.inf),
         )
         return found, state[1] + 1
@@ -139,5 +141,5 @@ def _reduce(
 
 
 def _unsolved(point: Array, size: int) -> _Reduced:
-    drift = jnp.zeros((len(point) - size, size))
-    return _Reduced(point, jnp.zeros(()), jnp.zeros(size), jnp.eye(size), drift, jnp.inf)
+    dual_jacobian = jnp.zeros((len(point) - size, size))
+    return _Reduced(point, jnp.zeros(()), jnp.zeros(size), jnp.eye(size), dual_jacobian, jnp.inf)

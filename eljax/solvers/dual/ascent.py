@@ -9,7 +9,7 @@ from eljax.base.pytree import Array
 from eljax.solvers.dual.divergences import Divergence
 from eljax.solvers.linalg import cross, dot, eliminate, gram_in_blocks
 
-_BOLDEST_FALL = 0.7
+_HALLEY_FALL = 0.7
 
 
 class Columns(Protocol):
@@ -27,7 +27,7 @@ class Columns(Protocol):
     def scores(self, step: Array) -> Array:
         """Each stepᵀgᵢ."""
 
-    def leeway(self, step: Array) -> Array:
+    def tolerance(self, step: Array) -> Array:
         """How far below zero a score may be and still count as zero, or None for not at all."""
 
 
@@ -49,7 +49,7 @@ class OwnColumns(NamedTuple):
     def scores(self, step: Array) -> Array:
         return dot(step, self.values)
 
-    def leeway(self, step: Array) -> Array:
+    def tolerance(self, step: Array) -> Array:
         return None
 
 
@@ -68,7 +68,7 @@ class RawColumns(NamedTuple):
     def scores(self, step: Array) -> Array:
         return jnp.where(self.weighted, dot(step, self.values), 0.0)
 
-    def leeway(self, step: Array) -> Array:
+    def tolerance(self, step: Array) -> Array:
         return None
 
 
@@ -92,12 +92,12 @@ def ascend(
     divergence: Divergence,
     goal: Array,
     limit: Array,
-    bold: bool = False,
+    halley: bool = False,
 ) -> Ascent:
     """Step until a step's size is at most `goal`, or it separates, or `limit` are taken.
 
     The loop needs no logarithm: how far each row moves, relative to itself, both damps a step
-    and ends the loop. `bold` steps have Halley's length. Fewer are needed, but none is sure to
+    and ends the loop. `halley` steps have Halley's length. Fewer are needed, but none is sure to
     gain, and they do not recognise a face of the hull.
     """
 
@@ -109,14 +109,16 @@ def ascend(
         factor, _ = eliminate(columns.gram(weights * divergence.curvature(z)))
         white = dot(factor, columns.total(weights * divergence.slope(z)))
         step = dot(white, factor)
-        change, leeway = columns.scores(step), None if bold else columns.leeway(step)
+        change, tolerance = columns.scores(step), None if halley else columns.tolerance(step)
         relative = change * divergence.sensitivity(z)
         fall, size = -relative.min(), jnp.abs(relative).max()
-        separates = (size > 0.5) & (fall <= 0 if leeway is None else (change + leeway).min() >= 0)
+        separates = (size > 0.5) & (
+            fall <= 0 if tolerance is None else (change + tolerance).min() >= 0
+        )
         decrement = dot(white, white)
-        if bold:
+        if halley:
             skew = dot(weights, relative**3) / jnp.maximum(decrement, 1e-300)
-            share = 1 / jnp.maximum(jnp.maximum(1 - skew, 0.5), fall / _BOLDEST_FALL)
+            share = 1 / jnp.maximum(jnp.maximum(1 - skew, 0.5), fall / _HALLEY_FALL)
         else:
             share = jnp.where(fall < 0.5, 1.0, divergence.damping(fall))
         z, moved = z + share * change, state.moved + share * step

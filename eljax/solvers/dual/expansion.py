@@ -11,7 +11,7 @@ from eljax.solvers.dual.divergences import Divergence
 from eljax.solvers.dual.maximum import Multiplier, objective, row_scores
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot, map_directions
-from eljax.solvers.objective import Expansion
+from eljax.solvers.objective import QuadraticModel
 
 # The outer search repeats the solve at nearly the same point, so a rough one is enough. One
 # that takes longer than this was started too far away, and a shorter outer step is cheaper.
@@ -57,10 +57,10 @@ def expand_dual(
     equations: Callable[[Array], Array],
     weights: Array,
     theta: Array,
-    frame: Array,
+    cov_root: Array,
     guess: Multiplier,
     divergence: Divergence,
-) -> Expansion:
+) -> QuadraticModel:
     """The expansion of the maximum for the r × n `equations(theta)`.
 
     The gradient is the envelope theorem's, and the Hessian a Schur complement.
@@ -73,15 +73,17 @@ def expand_dual(
     def first_order(theta: Array) -> tuple[Array, Array, Array]:
         values, pull_back = jax.vjp(equations, theta)
         (gradient,) = pull_back(found.value[:, None] * pull)
-        return dot(gradient, frame), dot(values, pull), dot(found.value, values)
+        return dot(gradient, cov_root), dot(values, pull), dot(found.value, values)
 
     def along(direction: Array) -> tuple[Array, Array, Array]:
         return jax.jvp(first_order, (theta,), (direction,))[1]  # type: ignore[no-any-return]
 
-    second, totals, scores = map_directions(along, frame.T, values.size)
+    second, totals, scores = map_directions(along, cov_root.T, values.size)
     mixed = cross(found.whitener, totals - cross(scores * stiffness, values))
     convex = 2 * cross(mixed.T, mixed.T)
     concave = 2 * cross(scores * stiffness, scores)
     hessian = convex + second + second.T - concave
-    drift = dot(found.whitener.T, mixed)
-    return Expansion(value, 2 * dot(scores, pull), hessian, convex, concave, error, found, drift)
+    dual_jacobian = dot(found.whitener.T, mixed)
+    return QuadraticModel(
+        value, 2 * dot(scores, pull), hessian, convex, concave, error, found, dual_jacobian
+    )

@@ -24,7 +24,7 @@ MOST_SHARED_EQUATIONS = 16
 # Shared values cannot be whitened afresh near a face, so one must be recognised sooner.
 _FACE_ANGLE = 1e-9
 # A batch waits for its slowest member, which bold steps usually finish within this many.
-_BOLD_STEPS = 8
+_HALLEY_STEPS = 8
 
 
 class _SharedColumns(NamedTuple):
@@ -45,7 +45,7 @@ class _SharedColumns(NamedTuple):
         # A product, since `where` compiles to a branch that a resample makes unpredictable.
         return self.drawn * (step @ self.values)
 
-    def leeway(self, step: Array) -> Array:
+    def tolerance(self, step: Array) -> Array:
         return _FACE_ANGLE * jnp.sqrt(dot(step, step)) * self.lengths
 
 
@@ -62,8 +62,8 @@ def shared_statistic(
     )
     # A last step of this size leaves an error in the statistic below the tolerance.
     goal = jnp.sqrt(jnp.sqrt(settings.tol / counts.sum()))
-    limit = min(_BOLD_STEPS, settings.max_steps)
-    ascent = ascend(columns, counts, jnp.zeros_like(counts), divergence, goal, limit, bold=True)
+    limit = min(_HALLEY_STEPS, settings.max_steps)
+    ascent = ascend(columns, counts, jnp.zeros_like(counts), divergence, goal, limit, halley=True)
     finished = (ascent.size <= goal) | ascent.separates
     steps_left = jnp.where(finished, 0, settings.max_steps - limit)
     rest = ascend(columns, counts, ascent.z, divergence, goal, steps_left)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from eljax.base.pytree import Array, select
 from eljax.solvers.linalg import dot
 from eljax.solvers.objective import GAVE_UP
-from eljax.solvers.profile.local_model import LocalModel, Track, model_from
+from eljax.solvers.profile.local_model import ConstraintPath, LocalModel, model_from
 from eljax.solvers.profile.newton import run_newton
 from eljax.solvers.profile.problem import Problem
 from eljax.solvers.profile.trust_region import (
@@ -50,7 +50,7 @@ class Start(NamedTuple):
     """
 
     theta: Array
-    inner: Any
+    dual_solution: Any
     retreats: Array
     wanted: Array
 
@@ -74,13 +74,17 @@ class _Carried(NamedTuple):
 
 
 def continuation(
-    problem: Problem, track: Track, known: LocalModel, start: Start | None, controls: Controls
+    problem: Problem,
+    path: ConstraintPath,
+    known: LocalModel,
+    start: Start | None,
+    controls: Controls,
 ) -> tuple[Iterate, Array]:
-    """Follow `track` from `known` or from `start`, to the last iterate and an `Ending`."""
-    surface, quantity, settings = problem.surface, problem.quantity, problem.settings
+    """Follow `path` from `known` or from `start`, to the last iterate and an `Ending`."""
+    objective, quantity, settings = problem.objective, problem.quantity, problem.settings
 
     def carry_on(iterate: Iterate, lost: Array, start: Start | None, tries: Array) -> Any:
-        iterate, decrement, stop = propose_step(iterate, track, problem, controls.longest)
+        iterate, decrement, stop = propose_step(iterate, path, problem, controls.longest)
         given_up = False if controls.abandon is None else controls.abandon(iterate)
         dead_end = stop.unbounded | ((stop.blocked | given_up) & ~(decrement <= settings.tol))
         decrement = jnp.where(dead_end, jnp.nan, decrement)
@@ -93,30 +97,32 @@ def continuation(
         iterate, _, _, start, tries = carried
         here = iterate.here._replace(theta=theta)
         bent = here.bent(quantity, iterate.step)
-        trial = theta + dot(here.frame, bent), here.inner, dot(here.to_drift, bent)
+        trial = theta + dot(here.cov_root, bent), here.dual_solution, dot(here.to_last_root, bent)
         if start is not None:
-            trial = select(start.wanted, (start.theta, start.inner, 0 * bent), trial)
-        expansion = surface.expand(trial[0], here.frame, trial[1], here.drift, trial[2])
+            trial = select(start.wanted, (start.theta, start.dual_solution, 0 * bent), trial)
+        expansion = objective.expand(
+            trial[0], here.cov_root, trial[1], here.dual_jacobian, trial[2]
+        )
         there = model_from(quantity, trial[0], here, expansion)
-        verdict = judge_step(iterate, there, track, settings.tol, controls.longest is not None)
+        verdict = judge_step(iterate, there, path, settings.tol, controls.longest is not None)
         lost = expansion.error == GAVE_UP
         if start is not None:
             verdict = select(start.wanted, (there.usable, FIRST_RADIUS, FIRST_RADIUS), verdict)
             start, tries, nowhere = _after_try(start, tries, here, there)
             lost |= nowhere
-        kept, radius, stride = verdict
-        here, s = select(kept, (there, there.place(track)), (here, iterate.s))
+        kept, radius, constraint_radius = verdict
+        here, s = select(kept, (there, there.place(path)), (here, iterate.s))
         iterate = iterate._replace(
             here=here,
             s=s,
             radius=radius,
-            stride=stride,
+            constraint_radius=constraint_radius,
             taken=iterate.taken + 1,
             lowest=jnp.fmin(iterate.lowest, jnp.where(kept, there.value + there.error, jnp.inf)),
         )
         return carry_on(iterate, lost, start, tries)
 
-    iterate = Iterate.at(known, known.place(track))
+    iterate = Iterate.at(known, known.place(path))
     if start is not None:
         iterate = iterate._replace(lowest=jnp.where(start.wanted, jnp.inf, iterate.lowest))
     first = carry_on(iterate, jnp.bool_(False), start, jnp.int32(0))
@@ -137,8 +143,10 @@ def _after_try(
     """The start to try next, the tries made at it, and whether there is none."""
     wanted = start.wanted & ~there.usable
     outside = ~jnp.isfinite(there.error) | (tries + 1 >= _TRIES_AT_A_START)
-    nearer = Start((start.theta + known.theta) / 2, known.inner, start.retreats - 1, wanted)
-    start = select(outside, nearer, start._replace(inner=there.inner, wanted=wanted))
+    nearer = Start((start.theta + known.theta) / 2, known.dual_solution, start.retreats - 1, wanted)
+    start = select(
+        outside, nearer, start._replace(dual_solution=there.dual_solution, wanted=wanted)
+    )
     return start, jnp.where(outside, 0, tries + 1), wanted & (start.retreats < 0)
 
 
@@ -166,6 +174,6 @@ def _conclude(carried: _Carried, converged: Array, controls: Controls) -> tuple[
         ],
         Ending.EXHAUSTED,
     ).astype(jnp.int32)
-    zero = jnp.zeros_like(iterate.forward)
-    standing = iterate._replace(centring=zero, forward=zero, s_step=jnp.zeros(()))
+    zero = jnp.zeros_like(iterate.constraint_step)
+    standing = iterate._replace(nuisance_step=zero, constraint_step=zero, s_step=jnp.zeros(()))
     return select(ending == Ending.ARRIVED, iterate, standing), ending

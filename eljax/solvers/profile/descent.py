@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from eljax.base.pytree import Array, record, replace, select
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import dot, pseudo_inverse
-from eljax.solvers.objective import GAVE_UP, Expansion
+from eljax.solvers.objective import GAVE_UP, QuadraticModel
 from eljax.solvers.profile.local_model import LocalModel, length, model_at_estimate
 from eljax.solvers.profile.newton import jaxopt_solver_for
 from eljax.solvers.profile.problem import Problem
@@ -38,7 +38,7 @@ class Place(NamedTuple):
     """A point of the profile: where it is along the fit's frame, and the inner solution there."""
 
     offset: Array
-    inner: Any
+    dual_solution: Any
 
 
 class _Descent(NamedTuple):
@@ -53,36 +53,40 @@ class _Descent(NamedTuple):
 
 @record
 class Profile:
-    """The surface must also offer `evaluate(theta, inner) -> (value, inner)`, to first order."""
+    """The surface must also offer `evaluate(theta, dual_solution) -> (value, dual_solution)`, to first order."""
 
-    surface: Any
+    objective: Any
     quantity: Any
     start: LocalModel
     settings: Settings
 
     def expand(
-        self, level: Array, frame: Array, place: Place, drift: Any, move: Array
-    ) -> Expansion:
+        self, level: Array, cov_root: Array, place: Place, dual_jacobian: Any, move: Array
+    ) -> QuadraticModel:
         start = self.start
         offset = self._onto(level, place.offset)
-        directions = dot(start.frame, dot(start.shortest, frame))
+        directions = dot(start.cov_root, dot(start.shortest, cov_root))
         # A rough expansion costs little, and its predicted inner solution starts the descent.
-        rough = self.surface.expand(self._theta(offset), directions, place.inner, drift, move)
-        end = self._descend(level, Place(offset, rough.inner))
+        rough = self.objective.expand(
+            self._theta(offset), directions, place.dual_solution, dual_jacobian, move
+        )
+        end = self._descend(level, Place(offset, rough.dual_solution))
 
         offset = self._onto(level, end.place.offset - end.gradient / 2)
-        place = Place(offset, end.place.inner)
+        place = Place(offset, end.place.dual_solution)
         directions = jax.vmap(
             lambda change: jax.jvp(lambda x: self._point(x, offset), (level,), (change,))[1], 1, 1
-        )(frame)
-        fine = self.surface.expand(self._theta(offset), directions, place.inner, drift, 0 * move)
+        )(cov_root)
+        fine = self.objective.expand(
+            self._theta(offset), directions, place.dual_solution, dual_jacobian, 0 * move
+        )
         lost = ~jnp.isfinite(offset).all() & (length(move) < 1e-3)
         stuck = jnp.isfinite(end.value) & ~self._converged(end)
         return fine._replace(
             value=jnp.where(jnp.isfinite(end.value), fine.value, jnp.inf),
             hessian=fine.convex_hessian,
             error=jnp.where(lost | stuck, GAVE_UP, fine.error),
-            inner=Place(offset, fine.inner),
+            dual_solution=Place(offset, fine.dual_solution),
         )
 
     def parameters(self, level: Array, place: Place) -> Array:
@@ -91,11 +95,11 @@ class Profile:
 
     def locate(self, theta: Array) -> tuple[Array, Place]:
         """The level of some parameters, and the place from which to descend there."""
-        offset = dot(pseudo_inverse(self.start.frame)[0], theta - self.start.theta)
-        return self.quantity(theta), Place(offset, self.start.inner)
+        offset = dot(pseudo_inverse(self.start.cov_root)[0], theta - self.start.theta)
+        return self.quantity(theta), Place(offset, self.start.dual_solution)
 
     def _theta(self, offset: Array) -> Array:
-        return self.start.theta + dot(self.start.frame, offset)
+        return self.start.theta + dot(self.start.cov_root, offset)
 
     def _point(self, level: Array, offset: Array) -> Array:
         return self._theta(self._onto(level, offset))
@@ -111,7 +115,7 @@ class Profile:
             return offset + dot(start.shortest, miss(offset))
 
         def newton(_: Array, offset: Array) -> Array:
-            slopes = self.quantity.jacobian(self._theta(offset)) @ start.frame @ start.shortest
+            slopes = self.quantity.jacobian(self._theta(offset)) @ start.cov_root @ start.shortest
             return offset + dot(start.shortest, jnp.linalg.solve(slopes, miss(offset)))
 
         offset = jax.lax.fori_loop(0, _RETURN_STEPS, newton, offset)
@@ -126,24 +130,28 @@ class Profile:
     def _descend(self, level: Array, place: Place) -> _Descent:
         anchor = place.offset
 
-        def evaluate(inner: Any, offset: Array) -> tuple[Array, Any]:
+        def evaluate(dual_solution: Any, offset: Array) -> tuple[Array, Any]:
             theta = self._point(level, anchor + self.start.free_part(offset - anchor))
-            return self.surface.evaluate(theta, inner)  # type: ignore[no-any-return]
+            return self.objective.evaluate(theta, dual_solution)  # type: ignore[no-any-return]
 
-        init, propose = _as_steps(self.settings.optimizer, lambda x, inner: evaluate(inner, x)[0])
+        init, propose = _as_steps(
+            self.settings.optimizer, lambda x, dual_solution: evaluate(dual_solution, x)[0]
+        )
 
         def advance(state: _Descent) -> _Descent:
             offset = state.place.offset + self.start.free_part(state.update)
-            (value, inner), gradient = jax.value_and_grad(evaluate, 1, has_aux=True)(
-                state.place.inner, offset
+            (value, dual_solution), gradient = jax.value_and_grad(evaluate, 1, has_aux=True)(
+                state.place.dual_solution, offset
             )
             feasible = jnp.isfinite(value)
             update, memory = jax.lax.cond(
                 feasible & ~self._converged(state._replace(gradient=gradient)),
-                lambda: propose(offset, state.memory, inner, value, gradient),
+                lambda: propose(offset, state.memory, dual_solution, value, gradient),
                 lambda: (state.update, state.memory),
             )
-            moved = _Descent(Place(offset, inner), value, gradient, memory, update, jnp.int32(0), 0)
+            moved = _Descent(
+                Place(offset, dual_solution), value, gradient, memory, update, jnp.int32(0), 0
+            )
             halved = state._replace(update=state.update / 2, halvings=state.halvings + 1)
             return select(feasible, moved, halved)._replace(taken=state.taken + 1)
 
@@ -153,7 +161,7 @@ class Profile:
             return going | (state.taken == 0)
 
         zero, count = jnp.zeros_like(anchor), jnp.int32(0)
-        memory = init(anchor, place.inner)
+        memory = init(anchor, place.dual_solution)
         state = _Descent(place, jnp.full((), jnp.inf), zero, memory, zero, count, count)
         return jax.lax.while_loop(unfinished, advance, state)
 
@@ -163,8 +171,8 @@ def _as_steps(optimizer: Any, function: Callable[[Array, Any], Array]) -> tuple[
     if is_jaxopt(optimizer):
         solver = jaxopt_solver_for(optimizer, function)
 
-        def by_jaxopt(x: Array, memory: Any, inner: Any, *_: Array) -> tuple[Array, Any]:
-            moved, memory = solver.update(x, memory, inner)
+        def by_jaxopt(x: Array, memory: Any, dual_solution: Any, *_: Array) -> tuple[Array, Any]:
+            moved, memory = solver.update(x, memory, dual_solution)
             return moved - x, memory
 
         return solver.init_state, by_jaxopt
@@ -173,8 +181,12 @@ def _as_steps(optimizer: Any, function: Callable[[Array, Any], Array]) -> tuple[
 
     rule = optax.with_extra_args_support(optimizer)
 
-    def by_optax(x: Array, memory: Any, inner: Any, value: Array, gradient: Array) -> Any:
-        extras = {"value": value, "grad": gradient, "value_fn": lambda x: function(x, inner)}
+    def by_optax(x: Array, memory: Any, dual_solution: Any, value: Array, gradient: Array) -> Any:
+        extras = {
+            "value": value,
+            "grad": gradient,
+            "value_fn": lambda x: function(x, dual_solution),
+        }
         return rule.update(gradient, memory, x, **extras)
 
     return lambda x, _: rule.init(x), by_optax
@@ -186,13 +198,15 @@ def reduced_problem(problem: Problem) -> Problem:
     if settings.optimizer is None or not origin.has_free_directions:
         return problem
     axes = origin.axes
-    place = Place(jnp.zeros_like(origin.gradient), origin.inner)
-    drift = dot(origin.drift, dot(origin.shortest, axes))
+    place = Place(jnp.zeros_like(origin.gradient), origin.dual_solution)
+    dual_jacobian = dot(origin.dual_jacobian, dot(origin.shortest, axes))
     return replace(
         problem,
-        surface=Profile(problem.surface, problem.quantity, origin, settings),
+        objective=Profile(problem.objective, problem.quantity, origin, settings),
         quantity=_Identity(),
-        origin=model_at_estimate(_Identity(), origin.level, axes, origin.value, place, drift),
+        origin=model_at_estimate(
+            _Identity(), origin.level, axes, origin.value, place, dual_jacobian
+        ),
         settings=replace(
             settings, optimizer=None, max_steps=min(settings.max_steps, Settings().max_steps)
         ),

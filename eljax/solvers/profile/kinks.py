@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array, select
 from eljax.solvers.linalg import dot
-from eljax.solvers.profile.local_model import Track, length
+from eljax.solvers.profile.local_model import ConstraintPath, length
 from eljax.solvers.profile.problem import Problem
 
 # A penalty is exact above the constraint's multiplier. In standard errors that is about twice
@@ -37,38 +37,40 @@ class Point(NamedTuple):
 
 
 def over_kinks(
-    problem: Problem, track: Track, theta: Array, value: Array, inner: Any
+    problem: Problem, path: ConstraintPath, theta: Array, value: Array, dual_solution: Any
 ) -> tuple[Array, Array, Array, Array]:
     """From a feasible `theta`: the best parameters, their statistic, and whether that is sound.
 
     The last result counts the evaluations. With a goal, the quantity is a scalar.
     """
-    surface, quantity, origin = problem.surface, problem.quantity, problem.origin
-    frame, zero = origin.frame, jnp.zeros_like(origin.gradient)
+    objective, quantity, origin = problem.objective, problem.quantity, problem.origin
+    cov_root, zero = origin.cov_root, jnp.zeros_like(origin.gradient)
     # The slope at the estimate alone is too small a scale beside a saddle.
     secant = jnp.abs(quantity(theta) - origin.level) / jnp.sqrt(1 + jnp.abs(value - origin.value))
     scale = jnp.maximum(jnp.sqrt((origin.slopes**2).sum(1)), secant)
 
     def misfit(u: Array) -> Array:
-        return (quantity(theta + dot(frame, u)) - track.anchor) / scale
+        return (quantity(theta + dot(cov_root, u)) - path.anchor) / scale
 
     def penalised(u: Array, statistic: Array) -> Array:
-        if track.goal is None:
+        if path.goal is None:
             return statistic + _TEST_PENALTY * jnp.abs(misfit(u)).sum()
-        excess = jnp.maximum(statistic - track.goal, 0.0)
-        return _END_PENALTY * excess - dot(misfit(u), jnp.sign(track.direction))
+        excess = jnp.maximum(statistic - path.goal, 0.0)
+        return _END_PENALTY * excess - dot(misfit(u), jnp.sign(path.direction))
 
     def evaluate(u: Array, near: Point) -> Point:
-        found = surface.expand(theta + dot(frame, u), frame, near.extra[1], origin.drift, zero)
+        found = objective.expand(
+            theta + dot(cov_root, u), cov_root, near.extra[1], origin.dual_jacobian, zero
+        )
         total, (direct, weight) = jax.value_and_grad(penalised, (0, 1))(u, found.value)
-        return Point(u, total, direct + weight * found.gradient, (found.value, found.inner))
+        return Point(u, total, direct + weight * found.gradient, (found.value, found.dual_solution))
 
-    unsolved = Point(zero, jnp.full((), jnp.inf), zero, (value, inner))
+    unsolved = Point(zero, jnp.full((), jnp.inf), zero, (value, dual_solution))
     best, count, settled = bfgs(evaluate, unsolved, _EVALUATIONS + _EVALUATIONS_EACH * len(zero))
     statistic = best.extra[0]
-    excess = jnp.abs(misfit(best.u)).max() if track.goal is None else statistic - track.goal
+    excess = jnp.abs(misfit(best.u)).max() if path.goal is None else statistic - path.goal
     sound = settled & jnp.isfinite(best.value) & (excess < _FEASIBLE)
-    return theta + dot(frame, best.u), statistic, sound, count
+    return theta + dot(cov_root, best.u), statistic, sound, count
 
 
 class _Search(NamedTuple):

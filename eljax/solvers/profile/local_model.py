@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array
 from eljax.solvers.linalg import cross, dot, eliminate, pseudo_inverse, whiten
-from eljax.solvers.objective import Expansion
+from eljax.solvers.objective import QuadraticModel
 
 # Where the statistic is flat, the frame grows by at most the inverse root of this in a step.
 _LEAST_CURVATURE = 1e-6
@@ -24,7 +24,7 @@ _CORRECTIONS = 6
 _ROUNDING = 2.0**-52
 
 
-class Track(NamedTuple):
+class ConstraintPath(NamedTuple):
     """A line of values for a quantity, and where on it to stop.
 
     The search stops where the statistic rises through `goal`, or without a goal at s = 0.
@@ -42,15 +42,15 @@ class LocalModel(NamedTuple):
     """
 
     theta: Array
-    frame: Array
-    to_drift: Array  # takes a step along `frame` to the coordinates of `drift`
+    cov_root: Array
+    to_last_root: Array  # takes a step along `cov_root` to the coordinates of `dual_jacobian`
     value: Array
     gradient: Array
     hessian: Array  # of the Lagrangian
-    concave_hessian: Array  # along the last frame, which is that of `drift`
+    concave_hessian: Array  # along the last frame, which is that of `dual_jacobian`
     error: Array
-    inner: Any
-    drift: Any
+    dual_solution: Any
+    dual_jacobian: Any
     level: Array  # the quantity's value
     slopes: Array  # and its Jacobian
     shortest: Array  # takes a change of the quantity to the shortest step that makes it
@@ -58,14 +58,14 @@ class LocalModel(NamedTuple):
     # For a curved quantity, the shortest step by the fit's own frame. Next to the hull the local
     # frame is so lopsided that `shortest` runs along the face.
     normal: Array
-    fit_frame: Array  # the fit's frame, in this one
-    centring: Array  # Newton's step in the free directions
-    escape: Array  # a free unit direction of negative curvature, or zero
+    fit_cov_root: Array  # the fit's frame, in this one
+    nuisance_step: Array  # Newton's step in the free directions
+    negative_curvature: Array  # a free unit direction of negative curvature, or zero
     independent: Array  # which components of the quantity move by themselves
     noise: Array  # the length of a step that rounding could undo
 
     @property
-    def prices(self) -> Array:
+    def constraint_multipliers(self) -> Array:
         """The Lagrange multipliers: the profile's gradient in the quantity."""
         return dot(self.gradient, self.normal)
 
@@ -75,7 +75,7 @@ class LocalModel(NamedTuple):
 
     @property
     def usable(self) -> Array:
-        steps = dot(self.gradient, self.centring) + self.cheapest.sum()
+        steps = dot(self.gradient, self.nuisance_step) + self.cheapest.sum()
         return jnp.isfinite(self.value + steps + self.level.sum())
 
     @property
@@ -98,14 +98,14 @@ class LocalModel(NamedTuple):
         level = self.level + dot(self.slopes, step)
 
         def correct(_: Array, step: Array) -> Array:
-            return step + dot(self.normal, level - quantity(self.theta + dot(self.frame, step)))
+            return step + dot(self.normal, level - quantity(self.theta + dot(self.cov_root, step)))
 
         return jax.lax.fori_loop(0, _CORRECTIONS, correct, step)
 
-    def place(self, track: Track) -> Array:
+    def place(self, path: ConstraintPath) -> Array:
         """The s of the track's nearest point."""
-        along = dot(self.shortest, track.direction)
-        s = dot(along, dot(self.shortest, self.level - track.anchor))
+        along = dot(self.shortest, path.direction)
+        s = dot(along, dot(self.shortest, self.level - path.anchor))
         return s / jnp.maximum(dot(along, along), 1e-300)
 
     def change(self, step: Array) -> Array:
@@ -114,42 +114,67 @@ class LocalModel(NamedTuple):
 
 
 def model_at_estimate(
-    quantity: Any, theta: Array, frame: Array, value: Array, inner: Any, drift: Any
+    quantity: Any,
+    theta: Array,
+    cov_root: Array,
+    value: Array,
+    dual_solution: Any,
+    dual_jacobian: Any,
 ) -> LocalModel:
     """The model where the gradient is zero and the frame is the fit's own."""
-    zero, identity = jnp.zeros(frame.shape[1]), jnp.eye(frame.shape[1])
-    level, slopes, shortest, independent, noise = _constraints(quantity, theta, frame)
+    zero, identity = jnp.zeros(cov_root.shape[1]), jnp.eye(cov_root.shape[1])
+    level, slopes, shortest, independent, noise = _constraints(quantity, theta, cov_root)
     return LocalModel(
-        *(theta, frame, identity, value + jnp.zeros(()), zero, 2 * identity, 0 * identity),
-        *(jnp.zeros(()), inner, drift, level, slopes, shortest, shortest, shortest),
+        *(theta, cov_root, identity, value + jnp.zeros(()), zero, 2 * identity, 0 * identity),
+        *(jnp.zeros(()), dual_solution, dual_jacobian, level, slopes, shortest, shortest, shortest),
         *(identity, zero, zero, independent, noise),
     )
 
 
-def model_from(quantity: Any, theta: Array, last: LocalModel, expansion: Expansion) -> LocalModel:
+def model_from(
+    quantity: Any, theta: Array, last: LocalModel, expansion: QuadraticModel
+) -> LocalModel:
     """The model from an expansion along the frame of the last one."""
-    frame = last.frame
-    identity = jnp.eye(frame.shape[1])
+    cov_root = last.cov_root
+    identity = jnp.eye(cov_root.shape[1])
     # A direction without variance has a column of zeros, and must stay out of the way.
-    idle = jnp.diag(2.0 * (frame == 0).all(axis=0))
+    idle = jnp.diag(2.0 * (cov_root == 0).all(axis=0))
     metric = (expansion.convex_hessian + idle) / 2 + _LEAST_CURVATURE * identity
     rescale, _ = eliminate(metric, floor=_LEAST_PIVOT)
-    frame, gradient = cross(frame, rescale), dot(rescale, expansion.gradient)
+    cov_root, gradient = cross(cov_root, rescale), dot(rescale, expansion.gradient)
     hessian = cross(dot(rescale, expansion.hessian + idle), rescale)
 
-    level, slopes, shortest, independent, noise = _constraints(quantity, theta, frame)
-    normal, fit_frame = shortest, dot(dot(rescale, metric), last.fit_frame)
+    level, slopes, shortest, independent, noise = _constraints(quantity, theta, cov_root)
+    normal, fit_cov_root = shortest, dot(dot(rescale, metric), last.fit_cov_root)
     if quantity.curved:
-        normal = dot(fit_frame, pseudo_inverse(dot(slopes, fit_frame))[0])
-        prices = dot(gradient, normal)
-        priced = jax.hessian(lambda u: dot(prices, quantity(theta + dot(frame, u))))
-        hessian = hessian - priced(jnp.zeros_like(gradient))
+        normal = dot(fit_cov_root, pseudo_inverse(dot(slopes, fit_cov_root))[0])
+        constraint_multipliers = dot(gradient, normal)
+        weighted_hessian = jax.hessian(
+            lambda u: dot(constraint_multipliers, quantity(theta + dot(cov_root, u)))
+        )
+        hessian = hessian - weighted_hessian(jnp.zeros_like(gradient))
 
     zero = jnp.zeros_like(gradient)
     model = LocalModel(
-        *(theta, frame, rescale.T, expansion.value, gradient, hessian, expansion.concave_hessian),
-        *(expansion.error, expansion.inner, expansion.drift, level, slopes, shortest, shortest),
-        *(normal, fit_frame, zero, zero, independent, noise),
+        *(
+            theta,
+            cov_root,
+            rescale.T,
+            expansion.value,
+            gradient,
+            hessian,
+            expansion.concave_hessian,
+        ),
+        *(
+            expansion.error,
+            expansion.dual_solution,
+            expansion.dual_jacobian,
+            level,
+            slopes,
+            shortest,
+            shortest,
+        ),
+        *(normal, fit_cov_root, zero, zero, independent, noise),
     )
     return _with_free_steps(model) if model.has_free_directions else model
 
@@ -166,10 +191,16 @@ def _with_free_steps(model: LocalModel) -> LocalModel:
     # The row of the factor at the first negative pivot is a direction of negative curvature.
     falling = pivots < _SADDLE
     first = falling & (jnp.cumsum(falling) == 1)
-    escape = dot(free, jnp.where(first[:, None], factor, 0.0).sum(0))
-    escape *= jnp.where(dot(escape, gradient) > 0, -1, 1) / jnp.maximum(length(escape), 1e-300)
+    negative_curvature = dot(free, jnp.where(first[:, None], factor, 0.0).sum(0))
+    negative_curvature *= jnp.where(dot(negative_curvature, gradient) > 0, -1, 1) / jnp.maximum(
+        length(negative_curvature), 1e-300
+    )
     cheapest = shortest - dot(inverse, dot(hessian, shortest))
-    return model._replace(cheapest=cheapest, centring=-dot(inverse, gradient), escape=escape)
+    return model._replace(
+        cheapest=cheapest,
+        nuisance_step=-dot(inverse, gradient),
+        negative_curvature=negative_curvature,
+    )
 
 
 def length(step: Array) -> Array:
@@ -177,11 +208,11 @@ def length(step: Array) -> Array:
     return jnp.sqrt(dot(step, step))
 
 
-def _constraints(quantity: Any, theta: Array, frame: Array) -> tuple[Array, ...]:
+def _constraints(quantity: Any, theta: Array, cov_root: Array) -> tuple[Array, ...]:
     jacobian = quantity.jacobian(theta)
-    slopes = dot(jacobian, frame)
+    slopes = dot(jacobian, cov_root)
     shortest, independent = pseudo_inverse(slopes)
-    spreads = jnp.sqrt((frame**2).sum(1))
+    errors = jnp.sqrt((cov_root**2).sum(1))
     noise = length(dot(jnp.abs(shortest), dot(jnp.abs(jacobian), jnp.abs(theta))))
-    noise += jnp.where(spreads > 0, jnp.abs(theta) / spreads, 0.0).max()
+    noise += jnp.where(errors > 0, jnp.abs(theta) / errors, 0.0).max()
     return quantity(theta), slopes, shortest, independent, _ROUNDING * noise

@@ -28,7 +28,7 @@ class Rivals(NamedTuple):
 class Problem:
     """`origin` is the model at the estimate, and `units` the total weight of the observations."""
 
-    surface: Any
+    objective: Any
     quantity: Any
     origin: LocalModel
     units: Array

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array
 from eljax.solvers.linalg import dot
-from eljax.solvers.profile.local_model import LocalModel, Track, length
+from eljax.solvers.profile.local_model import ConstraintPath, LocalModel, length
 from eljax.solvers.profile.problem import Problem
 
 # In standard errors. It lets the first step reach any test that is not rejected out of hand.
@@ -45,9 +45,9 @@ class Iterate(NamedTuple):
     here: LocalModel
     s: Array
     radius: Array  # bounds the step in the free directions
-    stride: Array  # bounds the step that changes the quantity
-    centring: Array
-    forward: Array
+    constraint_radius: Array  # bounds the step that changes the quantity
+    nuisance_step: Array
+    constraint_step: Array
     s_step: Array
     taken: Array
     lowest: Array  # of the statistics at the points kept: inf until there is one
@@ -59,7 +59,7 @@ class Iterate(NamedTuple):
 
     @property
     def step(self) -> Array:
-        return self.centring + self.forward
+        return self.nuisance_step + self.constraint_step
 
     @property
     def value(self) -> Array:
@@ -76,35 +76,41 @@ class Stop(NamedTuple):
 
 
 def judge_step(
-    state: Iterate, there: LocalModel, track: Track, tol: float, careful: bool
+    state: Iterate, there: LocalModel, path: ConstraintPath, tol: float, careful: bool
 ) -> tuple[Array, Array, Array]:
     """Whether the model predicted the step well enough to keep it, and the new radii."""
     here = state.here
-    centring, forward = length(state.centring), length(state.forward)
+    nuisance_step, constraint_step = length(state.nuisance_step), length(state.constraint_step)
     bend = there.level - here.level - dot(here.slopes, state.step)
-    miss = there.value - dot(here.prices, bend) - state.value
-    slack = 0.8 * jnp.abs(here.change(state.centring)) + forward * (forward + 0.5)
+    miss = there.value - dot(here.constraint_multipliers, bend) - state.value
+    slack = 0.8 * jnp.abs(here.change(state.nuisance_step)) + constraint_step * (
+        constraint_step + 0.5
+    )
     slack += here.error + 1e-3 * tol
     astray = length(dot(here.shortest, bend))
-    astray /= forward + jnp.sqrt(here.size(state.centring)) / 1000 + 8 * here.noise + 1e-300
+    astray /= (
+        constraint_step + jnp.sqrt(here.size(state.nuisance_step)) / 1000 + 8 * here.noise + 1e-300
+    )
     kept = there.usable & (astray < 0.2) & (miss <= slack)
-    if careful and track.goal is not None:
-        kept &= ~_may_hide_rejection(here, there, track.direction, track.goal, state.s_step)
+    if careful and path.goal is not None:
+        kept &= ~_may_hide_rejection(here, there, path.direction, path.goal, state.s_step)
     easy = kept & (miss <= slack / 4) & (astray < 0.02)
 
     def adapt(limit: Array, used: Array) -> Array:
         # A part that made up little of a failed step is not to blame for it.
-        shrunk = jnp.where(used < (centring + forward) / 5, limit, jnp.minimum(limit, used) / 3)
+        shrunk = jnp.where(
+            used < (nuisance_step + constraint_step) / 5, limit, jnp.minimum(limit, used) / 3
+        )
         return jnp.where(easy, jnp.maximum(limit, 2.5 * used), jnp.where(kept, limit, shrunk))
 
-    return kept, adapt(state.radius, centring), adapt(state.stride, forward)
+    return kept, adapt(state.radius, nuisance_step), adapt(state.constraint_radius, constraint_step)
 
 
 def _may_hide_rejection(
     here: LocalModel, there: LocalModel, direction: Array, goal: Array, step: Array
 ) -> Array:
     """Whether a step from an accepted point went over a hill whose tangents meet above the goal."""
-    first, last = (x.value + x.change(x.centring) for x in (here, there))
+    first, last = (x.value + x.change(x.nuisance_step) for x in (here, there))
     rise, fall = (step * dot(x.gradient, dot(x.cheapest, direction)) for x in (here, there))
     meeting = jnp.clip((last - first - fall) / (rise - fall), 0.0, 1.0)
     top = jnp.fmax(first + meeting * rise, last)
@@ -114,16 +120,18 @@ def _may_hide_rejection(
 
 def propose_step(
     state: Iterate,
-    track: Track,
+    path: ConstraintPath,
     problem: Problem,
     longest: Callable[[Array, Array], tuple[Array, Array]] | None = None,
 ) -> tuple[Iterate, Array, Stop]:
     """The next step, the squared Newton decrement of all that is left to do, and a `Stop`."""
-    here, s, goal = state.here, state.s, track.goal
-    unit = length(dot(problem.origin.cheapest, track.direction))
-    centring = _within(here.centring + here.escape * (0.7 * state.radius), state.radius)
-    restoring = dot(here.cheapest, track.anchor + s * track.direction - here.level)
-    along = dot(here.cheapest, track.direction)
+    here, s, goal = state.here, state.s, path.goal
+    unit = length(dot(problem.origin.cheapest, path.direction))
+    nuisance_step = _within(
+        here.nuisance_step + here.negative_curvature * (0.7 * state.radius), state.radius
+    )
+    restoring = dot(here.cheapest, path.anchor + s * path.direction - here.level)
+    along = dot(here.cheapest, path.direction)
     stiffness = length(along)
 
     wanted = -s
@@ -131,24 +139,26 @@ def propose_step(
         back, ahead = jnp.abs(s) / 2, 3 * jnp.abs(s) + FIRST_RADIUS / unit
         if longest is not None:
             back, ahead = longest(s, 1 / stiffness)
-        wanted = _towards_goal(here, centring + restoring, along, goal)
+        wanted = _towards_goal(here, nuisance_step + restoring, along, goal)
         wanted = jnp.where(unit > 0, jnp.clip(wanted, -back, ahead), 0 * goal)
-    near = length(here.centring) <= jnp.maximum(state.radius, _NEAR_TRACK)
-    adrift = (stiffness * _LEVELLING < unit) & (length(centring) > _ON_TRACK)
+    near = length(here.nuisance_step) <= jnp.maximum(state.radius, _NEAR_TRACK)
+    adrift = (stiffness * _LEVELLING < unit) & (length(nuisance_step) > _ON_TRACK)
     # Only with the dual solved well is the slope exact enough to call the statistic level.
     adrift |= (s * unit > FAR) & (here.error > problem.settings.tol)
-    room = jnp.where(near & ~adrift, jnp.maximum(state.stride - length(restoring), 0.0), 0.0)
+    room = jnp.where(
+        near & ~adrift, jnp.maximum(state.constraint_radius - length(restoring), 0.0), 0.0
+    )
     s_step = jnp.where(
         jnp.abs(wanted) * stiffness <= room, wanted, jnp.sign(wanted) * room / stiffness
     )
-    forward = _within(restoring, state.stride) + s_step * along
+    constraint_step = _within(restoring, state.constraint_radius) + s_step * along
 
     on_kink = near & (state.radius < KINK_RADIUS)
-    left = jnp.where(on_kink, 0.0, here.size(here.centring + here.escape))
+    left = jnp.where(on_kink, 0.0, here.size(here.nuisance_step + here.negative_curvature))
     left = jnp.maximum(left, jnp.maximum(here.size(restoring), here.size(wanted * along)))
     decrement = (left + here.error - jnp.minimum(here.noise, _EDGE_NOISE) ** 2) / 2
 
-    blocked = (here.noise > _EDGE_NOISE) | (state.stride < _EDGE_STRIDE)
+    blocked = (here.noise > _EDGE_NOISE) | (state.constraint_radius < _EDGE_STRIDE)
     blocked |= stiffness > _EDGE_STIFFNESS * unit
     unbounded = above_goal = jnp.bool_(False)
     if goal is None:
@@ -158,18 +168,22 @@ def propose_step(
         blocked |= (state.taken > _LONG_CRAWL) & degenerate & (s_step != wanted)
     else:
         # Where the statistic levels off, every step is small without the goal being near.
-        short = goal - here.value - here.change(centring + forward)
+        short = goal - here.value - here.change(nuisance_step + constraint_step)
         decrement = jnp.maximum(decrement, jnp.where(wanted > 0, short - _GOAL_SHARE * goal, 0.0))
         above_goal = short < -_MISSED_SHARE * (1 + goal)
-        level = dot(here.gradient + dot(here.hessian, centring), along) * s < _LEVEL * (
+        level = dot(here.gradient + dot(here.hessian, nuisance_step), along) * s < _LEVEL * (
             goal - here.value
         )
         # A logarithm still runs away in the last strides before the edge of its domain.
-        running = (state.stride < _EDGE_STRIDE) & (state.stride > _LEVEL * jnp.abs(s) * stiffness)
+        running = (state.constraint_radius < _EDGE_STRIDE) & (
+            state.constraint_radius > _LEVEL * jnp.abs(s) * stiffness
+        )
         unbounded = ((s * unit > FAR) & (level | blocked)) | running | jnp.isinf(goal)
         unbounded &= here.value < goal
-    decrement = jnp.where(jnp.isnan(length(centring + forward)), jnp.nan, decrement)
-    state = state._replace(centring=centring, forward=forward, s_step=s_step)
+    decrement = jnp.where(jnp.isnan(length(nuisance_step + constraint_step)), jnp.nan, decrement)
+    state = state._replace(
+        nuisance_step=nuisance_step, constraint_step=constraint_step, s_step=s_step
+    )
     return state, decrement, Stop(blocked & (state.taken > 0), unbounded, above_goal)
 
 

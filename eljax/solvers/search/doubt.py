@@ -8,7 +8,7 @@ from eljax.solvers.linalg import cross, dot, pseudo_inverse
 from eljax.solvers.profile.continuation import Controls
 from eljax.solvers.profile.local import End
 from eljax.solvers.profile.problem import Problem
-from eljax.solvers.search.starts import involved_frame, sphere
+from eljax.solvers.search.starts import involved_root, sphere
 
 # A local search that needs more steps than this is in doubt anyway, and must not hold up a batch.
 LOCAL_STEPS = 30
@@ -42,13 +42,13 @@ def concavity(problem: Problem, end: End) -> Array:
     The dual is concave in each row's equations, and this is that part of the Hessian.
     """
     model = end.model
-    frame = dot(model.to_drift, model.fit_frame)
+    cov_root = dot(model.to_last_root, model.fit_cov_root)
     if model.has_free_directions:
-        slopes = dot(model.slopes, model.fit_frame)
-        frame -= dot(dot(frame, pseudo_inverse(slopes)[0]), slopes)
+        slopes = dot(model.slopes, model.fit_cov_root)
+        cov_root -= dot(dot(cov_root, pseudo_inverse(slopes)[0]), slopes)
     elif not problem.origin.has_free_directions:
         return jnp.zeros(())
-    return _size(dot(frame.T, dot(model.concave_hessian, frame))) / 2
+    return _size(dot(cov_root.T, dot(model.concave_hessian, cov_root))) / 2
 
 
 def _bend(end: End) -> Array:
@@ -67,7 +67,9 @@ def _size(matrix: Array) -> Array:
 
 def doubts_end(problem: Problem, end: End, concave: float = CONCAVE) -> Array:
     """Whether the way in which a local search ended leaves room for a better answer."""
-    doubt = ~end.arrived | jnp.isnan(end.prices).any() | undercuts(problem, end.lowest)
+    doubt = (
+        ~end.arrived | jnp.isnan(end.constraint_multipliers).any() | undercuts(problem, end.lowest)
+    )
     if not problem.convex:
         doubt |= concavity(problem, end) > concave
     return doubt | (_bend(end) > _BENT)
@@ -78,10 +80,10 @@ def doubts_level(problem: Problem, value: Array) -> Array:
     doubt = jnp.bool_(False) if problem.rivals is None else value > problem.rivals.floor
     if not problem.quantity.curved:
         return doubt
-    origin, frame = problem.origin, involved_frame(problem)
+    origin, cov_root = problem.origin, involved_root(problem)
     radius = _WIDER * jnp.sqrt(jnp.abs(value - origin.value))
-    probes = origin.theta + cross(radius * sphere(_PROBES, frame.shape[1]), frame)
-    slopes = jax.vmap(lambda theta: dot(problem.quantity.jacobian(theta), origin.frame))(probes)
+    probes = origin.theta + cross(radius * sphere(_PROBES, cov_root.shape[1]), cov_root)
+    slopes = jax.vmap(lambda theta: dot(problem.quantity.jacobian(theta), origin.cov_root))(probes)
     here, there = ((x**2).sum(-1) ** 0.5 for x in (origin.slopes, slopes))
     straight = (slopes * origin.slopes).sum(-1) >= _TURN * here * there
     return doubt | ~(straight & (there <= _STRETCH * here) & (here <= _STRETCH * there)).all()

@@ -14,10 +14,10 @@ from eljax.base.status import Status, first_status, nan_unless_ok
 from eljax.solvers.dual.maximum import not_negative
 from eljax.solvers.implicit import implicit, zeros_batched_like
 from eljax.solvers.linalg import dot
-from eljax.solvers.objective import Surface
+from eljax.solvers.objective import Objective
 from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.local import End, solve_locally, start_at
-from eljax.solvers.profile.local_model import Track, length, model_at_estimate
+from eljax.solvers.profile.local_model import ConstraintPath, length, model_at_estimate
 from eljax.solvers.profile.problem import Problem, Rivals
 from eljax.solvers.profile.trust_region import Iterate
 from eljax.solvers.roots import Linearisation, linearise, moments_of, search_root
@@ -47,22 +47,22 @@ _FADED, _LONG = 1e-4, 0.05
 
 
 class Shifted(NamedTuple):
-    """The statistic of the shifted equations, and its `inner` and `drift` along `frame`."""
+    """The statistic of the shifted equations, and its `dual_solution` and `dual_jacobian` along `cov_root`."""
 
-    surface: Any
-    frame: Array
-    inner: Any
-    drift: Any
+    objective: Any
+    cov_root: Array
+    dual_solution: Any
+    dual_jacobian: Any
     units: Array
 
 
-class Overidentified(Surface, Protocol):
+class Overidentified(Objective, Protocol):
     """A surface whose equations can be seen and shifted."""
 
     def moments(self, theta: Array) -> tuple[Array, Array]:
         """The r × n equations, and their n weights."""
 
-    def frame_at(self, theta: Array) -> Array:
+    def cov_root_at(self, theta: Array) -> Array:
         """A root of the covariance that the estimate would have at `theta`."""
 
     def exact(self, theta: Array) -> Array:
@@ -72,9 +72,9 @@ class Overidentified(Surface, Protocol):
         """The equations less a share of their mean at `theta`."""
 
 
-def with_share(frame: Array, white_total: Array) -> Array:
+def with_share(cov_root: Array, white_total: Array) -> Array:
     """The frame with the share's standard error, which moves the whitened total by 1."""
-    return jax.scipy.linalg.block_diag(frame, 1 / jnp.maximum(length(white_total), 1e-8))  # type: ignore[no-any-return]
+    return jax.scipy.linalg.block_diag(cov_root, 1 / jnp.maximum(length(white_total), 1e-8))  # type: ignore[no-any-return]
 
 
 @record
@@ -89,12 +89,12 @@ class _Share:
 
 
 class Least(NamedTuple):
-    """The minimum. `inner` is nearly solved there, and `frame` only sets a scale."""
+    """The minimum. `dual_solution` is nearly solved there, and `cov_root` only sets a scale."""
 
     theta: Array
     value: Array
-    inner: Any
-    frame: Array
+    dual_solution: Any
+    cov_root: Array
     rivals: Rivals | None
     status: Array
 
@@ -109,14 +109,14 @@ def least_statistic(model: Overidentified, start: Array, settings: Settings) -> 
     offset, value = implicit(_stationary, root, (model, found), valid)
     value = nan_unless_ok(found.status, not_negative(value))
     value = jnp.where(found.status == Status.NOT_ESTIMABLE, jnp.inf, value)
-    return found._replace(theta=found.theta + dot(found.frame, offset), value=value)
+    return found._replace(theta=found.theta + dot(found.cov_root, offset), value=value)
 
 
 def _stationary(unknowns: Any, inputs: Any) -> Any:
     (offset, value), (model, found) = unknowns, inputs
 
     def statistic(offset: Array) -> Array:
-        return model.exact(found.theta + found.frame @ offset)  # type: ignore[no-any-return]
+        return model.exact(found.theta + found.cov_root @ offset)  # type: ignore[no-any-return]
 
     height, gradient = jax.value_and_grad(statistic)(offset)
     return gradient, value - height
@@ -129,29 +129,29 @@ def _descend(
     rough = replace(settings, tol=max(settings.tol, _GMM_TOL))
     start, local, status = search_root(moments_of, start, model, rough, gmm_steps)
     usable = (status == Status.CONVERGED) | (status == Status.NOT_CONVERGED)
-    surface, frame, inner, drift, units = model.shifted(start, local)
+    objective, cov_root, dual_solution, dual_jacobian, units = model.shifted(start, local)
     point = jnp.append(jnp.where(usable, start, jnp.nan), 1.0)
-    origin = model_at_estimate(_Share(), point, frame, 0.0, inner, drift)
-    problem = Problem(surface, _Share(), origin, units, None, settings, False)
+    origin = model_at_estimate(_Share(), point, cov_root, 0.0, dual_solution, dual_jacobian)
+    problem = Problem(objective, _Share(), origin, units, None, settings, False)
 
     def hopeless(state: Iterate) -> Array:
         here = state.here
         runs_off = (length(here.free_part(here.gradient)) < _FADED) & (jnp.abs(state.s) < 1e-9)
-        runs_off &= length(here.centring + here.escape) > _LONG
+        runs_off &= length(here.nuisance_step + here.negative_curvature) > _LONG
         if ceiling is None:
             return runs_off
         return runs_off | ((state.taken > _PATIENCE) & (here.value > ceiling))
 
     # A screened start stays in its basin best with no shift, or as little as will do.
     unshifted = start_at(problem, point.at[-1].set(0.0), starts.RETREATS, gmm_steps == 0)
-    track, controls = Track(jnp.zeros(1), jnp.ones(1)), Controls(steps, hopeless)
-    end = solve_locally(problem, track, controls, None if ceiling is None else unshifted)
+    path, controls = ConstraintPath(jnp.zeros(1), jnp.ones(1)), Controls(steps, hopeless)
+    end = solve_locally(problem, path, controls, None if ceiling is None else unshifted)
     status = first_status(
         (~usable, status),
         (end.ending == Ending.BLOCKED, Status.NOT_ESTIMABLE),
         (~end.arrived, Status.NOT_CONVERGED),
     )
-    found = Least(end.theta[:-1], end.value, end.inner, frame[:-1, :-1], None, status)
+    found = Least(end.theta[:-1], end.value, end.dual_solution, cov_root[:-1, :-1], None, status)
     return found, end, problem
 
 
@@ -159,8 +159,8 @@ def _local(operands: tuple[Any, Array, Settings]) -> tuple[Least, Array]:
     model, start, settings = operands
     steps = min(settings.max_steps, doubt.LOCAL_STEPS)
     found, end, problem = _descend(model, start, steps, settings, steps, None)
-    floor = _SAFE_SHARE * plateau(model, found.theta, found.frame)
-    sure = is_affine(model.moments, found.theta, found.frame) & (found.value + _MARGIN < floor)
+    floor = _SAFE_SHARE * plateau(model, found.theta, found.cov_root)
+    sure = is_affine(model.moments, found.theta, found.cov_root) & (found.value + _MARGIN < floor)
     unsure = (~sure | doubt.doubts_end(problem, end)) & (found.status != Status.INVALID_INPUT)
     return found._replace(rivals=Rivals.none(start, floor)), unsure
 
@@ -181,7 +181,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
             status=jnp.where(end.arrived & ~real, jnp.int32(Status.NOT_CONVERGED), found.status)
         )
         value = jnp.where((end.arrived | ran_off) & real, end.value, jnp.inf)
-        errors = jnp.sqrt((found.frame**2).sum(1))
+        errors = jnp.sqrt((found.cov_root**2).sum(1))
         errors = jnp.minimum(errors, jnp.abs(found.theta) + jnp.abs(tally.best.theta))
         errors = jnp.where(ran_off, 40 * jnp.abs(found.theta), errors)
         return Trial(found.theta, value, errors, end.steps + 1, jnp.bool_(False), found)
@@ -191,24 +191,26 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
         centre = jnp.where(known, tally.best.theta, start)
         return _starts_about(model, centre, tally.best.value, tally.trials == 1)
 
-    inner = jax.eval_shape(lambda: model.shifted(start, linearise(moments_of, start, model)).inner)
-    inner = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), inner)
-    blank = Least(start, jnp.zeros(()), inner, jnp.eye(len(start)), None, jnp.int32(0))
+    dual_solution = jax.eval_shape(
+        lambda: model.shifted(start, linearise(moments_of, start, model)).dual_solution
+    )
+    dual_solution = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), dual_solution)
+    blank = Least(start, jnp.zeros(()), dual_solution, jnp.eye(len(start)), None, jnp.int32(0))
     tally = multistart(attempt, propose, start, blank, model)
     found, (thetas, values, _) = tally.best.extra, tally.minima
-    frame = model.frame_at(found.theta)
+    cov_root = model.cov_root_at(found.theta)
     values = jnp.where(tally.minima.holds(found.theta, tally.best.errors), jnp.inf, values)
-    floor = jnp.minimum(_SAFE_SHARE * plateau(model, found.theta, frame), found.value + _CEILING)
+    floor = jnp.minimum(_SAFE_SHARE * plateau(model, found.theta, cov_root), found.value + _CEILING)
     rivals = Rivals(thetas, values, jnp.minimum(floor, values.min()))
-    return found._replace(frame=frame, rivals=rivals)  # type: ignore[no-any-return]
+    return found._replace(cov_root=cov_root, rivals=rivals)  # type: ignore[no-any-return]
 
 
 def _starts_about(model: Any, centre: Array, value: Array, early: Array) -> starts.Starts:
     """Screened starts about the best point so far."""
-    frame = model.frame_at(centre)
-    regular = jnp.isfinite(frame).all() & (jnp.diagonal(frame) != 0).all()
-    frame = jnp.where(regular, frame, jnp.diag(jnp.maximum(jnp.abs(centre), 1.0)) / 10)
-    chart, affine = Chart.at(model, centre, frame), is_affine(model.moments, centre, frame)
+    cov_root = model.cov_root_at(centre)
+    regular = jnp.isfinite(cov_root).all() & (jnp.diagonal(cov_root) != 0).all()
+    cov_root = jnp.where(regular, cov_root, jnp.diag(jnp.maximum(jnp.abs(centre), 1.0)) / 10)
+    chart, affine = Chart.at(model, centre, cov_root), is_affine(model.moments, centre, cov_root)
     cloud = starts.projective_cloud(chart, jnp.minimum(value, _CEILING) + _MARGIN, 2 * _CLOUD)
     rescaled = jnp.vstack([starts.reflections(centre), starts.rescalings(centre, _CLOUD, 2, True)])
     points: Array = jnp.where(affine, cloud, starts.interleaved(rescaled[:_CLOUD], cloud[:_CLOUD]))
@@ -216,7 +218,7 @@ def _starts_about(model: Any, centre: Array, value: Array, early: Array) -> star
 
     def with_valleys() -> Array:
         # Far along a valley a few rows dwarf the rest, and the screen is no guide.
-        valleys = starts.along_valleys(model.moments, chart, frame, _CLOUD)
+        valleys = starts.along_valleys(model.moments, chart, cov_root, _CLOUD)
         exact = jax.lax.map(model.exact, valleys)
         order = starts.by_catchment(valleys, jnp.where(jnp.isnan(exact), jnp.inf, exact), chart)
         return starts.interleaved(valleys[order[: count // 2]], points[: count // 2])

@@ -19,7 +19,7 @@ from eljax.solvers.linalg import dot
 from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.derivatives import Optimum, with_derivatives
 from eljax.solvers.profile.local import End, first_model, past_kinks, solve_locally, start_at
-from eljax.solvers.profile.local_model import Track, length
+from eljax.solvers.profile.local_model import ConstraintPath, length
 from eljax.solvers.profile.problem import Problem
 from eljax.solvers.profile.trust_region import Iterate
 from eljax.solvers.search import doubt
@@ -49,13 +49,13 @@ class _Found(NamedTuple):
 
 def accepted_set(problem: Problem, goal: Array) -> tuple[Array, Array]:
     """The stretches in order, as rows that are padded with NaN, and a status."""
-    surface, quantity, origin = problem.surface, problem.quantity, problem.origin
+    objective, quantity, origin = problem.objective, problem.quantity, problem.origin
     final = problem.convex and not quantity.curved
     local = functools.partial(_local, final)
     effort = problem.settings.effort
     pieces, status = escalate(local, None if final else _global, (problem, goal), effort)
-    track = Track(origin.level, jnp.ones(1), goal)
-    exact = functools.partial(with_derivatives, surface, quantity, origin, track)
+    path = ConstraintPath(origin.level, jnp.ones(1), goal)
+    exact = functools.partial(with_derivatives, objective, quantity, origin, path)
     offsets = jax.vmap(jax.vmap(exact))(pieces.ends, pieces.reached).s
     singular = quantity.curved & ~origin.independent.all()
     return origin.level + offsets, first_status((singular, Status.SINGULAR), otherwise=status)
@@ -76,8 +76,8 @@ def _local(final: bool, operands: tuple[Problem, Array]) -> tuple[_Found, Array]
     problem, goal = operands
 
     def one_side(side: Array) -> tuple[Pieces, Array, Array]:
-        track = Track(problem.origin.level, side[None], goal)
-        end = solve_locally(problem, track, doubt.local_controls(problem, final))
+        path = ConstraintPath(problem.origin.level, side[None], goal)
+        end = solve_locally(problem, path, doubt.local_controls(problem, final))
         return _as_end(end, side), _is_end(end, goal), final or doubt.doubts_end(problem, end)
 
     piece, found, unsure = jax.lax.map(one_side, _SIDES)
@@ -101,7 +101,7 @@ class _Survey(NamedTuple):
 def _global(operands: tuple[Problem, Array]) -> _Found:
     problem, goal = operands
     origin = problem.origin
-    chart = Chart.at(problem.surface, origin.theta, origin.frame)
+    chart = Chart.at(problem.objective, origin.theta, origin.cov_root)
 
     def next_round(state: tuple[Array, _Survey]) -> tuple[Array, _Survey]:
         number, survey = state
@@ -182,10 +182,10 @@ def _explore(
             settled = accepted & (within & ((number == 1) | endless)).any()
             return settled | ((iterate.taken > 2 * PATIENCE) & (iterate.lowest > goal))
 
-        track = Track(origin.level, heading[None], goal)
+        path = ConstraintPath(origin.level, heading[None], goal)
         longest = functools.partial(_longest, problem, chart, heading)
         controls = Controls(problem.settings.max_steps, is_pointless, longest)
-        end = past_kinks(problem, track, solve_locally(problem, track, controls, start, known))
+        end = past_kinks(problem, path, solve_locally(problem, path, controls, start, known))
         found, landed = _as_end(end, heading), jnp.isfinite(end.lowest) & (end.value <= goal + 1e-3)
         new = landed & ~is_known(found.ends.s).any()
         piece = jax.tree.map(lambda x, one: x.at[1 * column].set(one), piece, found)
@@ -194,7 +194,7 @@ def _explore(
         lost |= doubt.undercuts(problem, end.lowest)
         concavity = jnp.where(new & end.arrived, doubt.concavity(problem, end), 0.0)
         survey = _Survey(pieces, survey.failed | lost, jnp.fmax(survey.concavity, concavity))
-        onward = start.wanted & end.arrived & jnp.isfinite(end.prices).all()
+        onward = start.wanted & end.arrived & jnp.isfinite(end.constraint_multipliers).all()
         start = start._replace(wanted=start.wanted & ~onward)
         number = jnp.where((number == 0) & ~new, 3, number + 1)
         return number, start, select(onward, end.model, known), piece, survey

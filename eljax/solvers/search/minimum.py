@@ -12,7 +12,7 @@ from eljax.solvers.linalg import dot
 from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.derivatives import Optimum, with_derivatives
 from eljax.solvers.profile.local import End, past_kinks, solve_locally, start_at
-from eljax.solvers.profile.local_model import Track
+from eljax.solvers.profile.local_model import ConstraintPath
 from eljax.solvers.profile.problem import Problem
 from eljax.solvers.profile.trust_region import Iterate
 from eljax.solvers.search import doubt
@@ -36,22 +36,22 @@ def minimise(problem: Problem, value: Array) -> tuple[Array, Array, Array]:
 
     The statistic is inf if no such parameters are feasible.
     """
-    surface, quantity, origin = problem.surface, problem.quantity, problem.origin
-    track = Track(value, origin.level - frozen(value))
+    objective, quantity, origin = problem.objective, problem.quantity, problem.origin
+    path = ConstraintPath(value, origin.level - frozen(value))
     final = not doubt.has_rival_basins(problem)
     found, status = escalate(
         functools.partial(_local, final),
         None if final else _global,
-        (problem, track),
+        (problem, path),
         problem.settings.effort,
     )
     status = first_status(
-        (~jnp.isfinite(track.direction).all(), Status.INVALID_INPUT),
+        (~jnp.isfinite(path.direction).all(), Status.INVALID_INPUT),
         (quantity.curved & ~origin.independent.all(), Status.SINGULAR),
         otherwise=status,
     )
     solved = status == Status.CONVERGED
-    theta, statistic, *_ = with_derivatives(surface, quantity, origin, track, found, solved)
+    theta, statistic, *_ = with_derivatives(objective, quantity, origin, path, found, solved)
     statistic = jnp.where(status == Status.OUTSIDE_HULL, jnp.inf, statistic)
     return theta * jnp.where(solved, 1.0, jnp.nan), statistic, status
 
@@ -62,36 +62,36 @@ def _status(end: End) -> Array:
     )
 
 
-def _local(final: bool, operands: tuple[Problem, Track]) -> tuple[_Found, Array]:
-    problem, track = operands
-    end = solve_locally(problem, track, doubt.local_controls(problem, final))
+def _local(final: bool, operands: tuple[Problem, ConstraintPath]) -> tuple[_Found, Array]:
+    problem, path = operands
+    end = solve_locally(problem, path, doubt.local_controls(problem, final))
     found = _Found(end.optimum, _status(end))
     if final:
         return found, False
     unsure = doubt.doubts_end(problem, end) | doubt.doubts_level(problem, end.value)
-    return found, unsure & doubt.is_sound(problem, track.direction)
+    return found, unsure & doubt.is_sound(problem, path.direction)
 
 
-def _global(operands: tuple[Problem, Track]) -> _Found:
-    problem, track = operands
-    origin, level = problem.origin, track.anchor
+def _global(operands: tuple[Problem, ConstraintPath]) -> _Found:
+    problem, path = operands
+    origin, level = problem.origin, path.anchor
 
     def attempt(theta: Array, retreats: Array, tally: Tally) -> Trial:
         def is_beaten(state: Iterate) -> Array:
             return (state.taken > PATIENCE) & (state.value > tally.best.value * 1.001)
 
         start = start_at(problem, theta, retreats, wanted=tally.trials > 0)
-        end = solve_locally(problem, track, Controls(problem.settings.max_steps, is_beaten), start)
-        end = past_kinks(problem, track, end)
+        end = solve_locally(problem, path, Controls(problem.settings.max_steps, is_beaten), start)
+        end = past_kinks(problem, path, end)
         value = jnp.where(end.arrived, end.value, jnp.inf)
         elsewhere = (end.ending == Ending.ABANDONED) & (end.steps > PATIENCE)
         extra = _Found(end.optimum, _status(end)), doubt.concavity(problem, end)
-        errors = jnp.sqrt((origin.frame**2).sum(1))
+        errors = jnp.sqrt((origin.cov_root**2).sum(1))
         return Trial(end.theta, value, errors, end.steps, elsewhere, extra)
 
     def propose(tally: Tally) -> Starts:
         best, found = tally.best, jnp.isfinite(tally.best.value)
-        wald = origin.theta + dot(origin.frame, dot(origin.shortest, level - origin.level))
+        wald = origin.theta + dot(origin.cov_root, dot(origin.shortest, level - origin.level))
         centre = jnp.where(found, best.theta, origin.theta if problem.quantity.curved else wald)
         starts = Starts.of(on_hypothesis(problem, level, centre, best.value - origin.value))
         early = tally.trials == 1
@@ -104,4 +104,4 @@ def _global(operands: tuple[Problem, Track]) -> _Found:
 
     zero = jnp.zeros(())
     blank = _Found(Optimum(origin.theta, zero, zero, 0 * level), jnp.int32(0)), zero
-    return multistart(attempt, propose, origin.theta, blank, problem.surface).best.extra[0]  # type: ignore[no-any-return]
+    return multistart(attempt, propose, origin.theta, blank, problem.objective).best.extra[0]  # type: ignore[no-any-return]

@@ -75,7 +75,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Root:
         flips = (((root.theta < 0) != (start < 0)) & (start != 0)).sum()
         rank = jnp.where(tally.trials == 0, 0, flips) + degenerate * last_resort
         # No root is better than another, so among equals the one that most starts reach is best.
-        errors = jnp.sqrt((root.local.frame**2).sum(1))
+        errors = jnp.sqrt((root.local.cov_root**2).sum(1))
         votes = 1 + dot(tally.minima.holds(root.theta, errors), tally.minima.votes)
         value = jnp.where(root.status == Status.CONVERGED, rank + 1 / (1 + 1.0 * votes), jnp.inf)
         return Trial(root.theta, value, errors, jnp.int32(_STEPS // 4), jnp.bool_(False), root)
@@ -100,7 +100,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Root:
 def reflected_rivals(model: Any, theta: Array, local: Linearisation) -> Rivals:
     """The reflections of a root at which the equations nearly hold again."""
     model, theta, local = frozen((model, theta, local))
-    twins, inverse = starts.reflections(theta), pseudo_inverse(local.frame)[0]
+    twins, inverse = starts.reflections(theta), pseudo_inverse(local.cov_root)[0]
 
     def look(twin: Array) -> tuple[Array, Array]:
         white = dot(local.whitener, dot(*model.moments(twin)))

@@ -26,42 +26,42 @@ def euclidean(moments: Moments, theta: Array) -> Array:
     return dot(white, white) + 0 * values.sum()
 
 
-def row_gram(moments: Moments, theta: Array, frame: Array) -> Array:
-    """Σ wᵢ AᵢᵀAᵢ, where Aᵢ holds row i's whitened equations and then their slopes along `frame`."""
+def row_gram(moments: Moments, theta: Array, cov_root: Array) -> Array:
+    """Σ wᵢ AᵢᵀAᵢ, where Aᵢ holds row i's whitened equations and then their slopes along `cov_root`."""
     values, pull_back, weights = jax.vjp(moments, theta, has_aux=True)
     whitener = whiten(values, weights)[0]
     precision = dot(whitener.T, whitener)
 
     def against(change: Array) -> Array:
         weighted = dot(precision, change) * weights
-        return jnp.append((weighted * values).sum(), dot(pull_back(weighted)[0], frame))
+        return jnp.append((weighted * values).sum(), dot(pull_back(weighted)[0], cov_root))
 
     def along(direction: Array) -> Array:
         return against(jax.jvp(lambda x: moments(x)[0], (theta,), (direction,))[1])
 
-    return jnp.vstack([against(values), map_directions(along, frame.T, values.size)])
+    return jnp.vstack([against(values), map_directions(along, cov_root.T, values.size)])
 
 
-def is_affine(moments: Moments, theta: Array, frame: Array) -> Array:
+def is_affine(moments: Moments, theta: Array, cov_root: Array) -> Array:
     """Whether each row's equations are linear in the parameters, judged along one odd direction."""
-    step = _AFFINE_REACH * dot(frame, np.cos(np.arange(frame.shape[1]) * np.sqrt(2) + 0.5))
+    step = _AFFINE_REACH * dot(cov_root, np.cos(np.arange(cov_root.shape[1]) * np.sqrt(2) + 0.5))
     values, change = jax.jvp(lambda x: moments(x)[0], (theta + step,), (-2 * step,))
     miss = moments(theta - step)[0] - values - change
     return (jnp.abs(miss).sum(1) <= _AFFINE * (jnp.abs(change) + jnp.abs(values)).sum(1)).all()
 
 
-def plateau(surface: Any, theta: Array, frame: Array) -> Array:
+def plateau(objective: Any, theta: Array, cov_root: Array) -> Array:
     """About where the statistic levels off, in the direction that is most weakly identified.
 
     For instruments it is Cragg and Donald's (1993) measure of their strength.
     """
-    gram = surface.row_gram(theta, frame)
+    gram = objective.row_gram(theta, cov_root)
     power = slopes = gram[1:, 1:]
     for _ in range(3):  # towards the leading eigenvector
         power = dot(power, power) / jnp.trace(power) ** 2
     weakest = power[jnp.argmax(jnp.diagonal(power))]
     weakest /= jnp.sqrt(dot(weakest, weakest))
-    far = surface.screen(theta + _INFINITY * dot(frame, weakest))
+    far = objective.screen(theta + _INFINITY * dot(cov_root, weakest))
     return jnp.fmin(gram[0, 0] / dot(weakest, dot(slopes, weakest)), far)
 
 
@@ -79,14 +79,14 @@ class Chart(NamedTuple):
     plateaus: Array
 
     @classmethod
-    def at(cls, surface: Any, theta: Array, frame: Array) -> "Chart":
-        gram = surface.row_gram(theta, frame)
+    def at(cls, objective: Any, theta: Array, cov_root: Array) -> "Chart":
+        gram = objective.row_gram(theta, cov_root)
         gram = jnp.where(jnp.isfinite(gram).all(), gram, jnp.eye(len(gram)))
         sizes, vectors = (x[..., ::-1] for x in jnp.linalg.eigh(gram[1:, 1:]))
         sizes = jnp.maximum(sizes, 1e-12 * sizes[0] + 1e-300)
         explained = dot(gram[0, 1:], vectors) / jnp.sqrt(sizes)
         rest = jnp.sqrt(jnp.maximum(gram[0, 0] - dot(explained, explained), 1e-12 * gram[0, 0]))
-        axes = dot(frame, vectors) * (rest / jnp.sqrt(sizes))
+        axes = dot(cov_root, vectors) * (rest / jnp.sqrt(sizes))
         return cls(theta, axes, -explained / rest, gram[0, 0] / sizes)
 
     def weakness(self, height: Array) -> Array:

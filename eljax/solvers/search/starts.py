@@ -80,10 +80,10 @@ def sphere(count: int, size: int) -> np.ndarray:
     return np.stack([half, -half], axis=1).reshape(-1, size)
 
 
-def shells(theta: Array, frame: Array, least: Array, most: Array, count: int) -> Array:
+def shells(theta: Array, cov_root: Array, least: Array, most: Array, count: int) -> Array:
     """Points in all directions, from `least` to `most` standard errors away on a log scale."""
     radii = least * (most / least) ** _spread(count // 2, 1).repeat(2, axis=0)
-    return theta + cross(radii * sphere(count, frame.shape[1]), frame)
+    return theta + cross(radii * sphere(count, cov_root.shape[1]), cov_root)
 
 
 def projective_cloud(chart: Chart, height: Array, count: int) -> Array:
@@ -95,12 +95,12 @@ def projective_cloud(chart: Chart, height: Array, count: int) -> Array:
     return chart.theta + cross((chart.centre + x) * chart.weakness(height), chart.axes)
 
 
-def along_valleys(moments: Moments, chart: Chart, frame: Array, count: int) -> Array:
+def along_valleys(moments: Moments, chart: Chart, cov_root: Array, count: int) -> Array:
     """Points with one weak parameter ever further out, and the others fitted to it by GMM.
 
     Nonlinear equations hold along thin, curved valleys, which a cloud would miss.
     """
-    errors = jnp.sqrt((frame**2).sum(1))
+    errors = jnp.sqrt((cov_root**2).sum(1))
     weakest = jnp.argsort(-jnp.abs(chart.axes[:, 0]) / errors)[:_SCANNED]
     index, cells = np.arange(count), jax.eval_shape(moments, chart.theta)[0].size
     each = 2 * len(weakest)
@@ -108,11 +108,11 @@ def along_valleys(moments: Moments, chart: Chart, frame: Array, count: int) -> A
 
     def fitted(item: Array) -> Array:
         scanned = jnp.arange(len(errors)) == item[0]
-        slope = dot(frame, dot(scanned / errors, frame))
+        slope = dot(cov_root, dot(scanned / errors, cov_root))
 
         def step(_: Array, theta: Array) -> Array:
             local = linearise(lambda x, _: moments(jnp.where(scanned, theta, x)), theta, None)
-            return theta - dot(local.frame, dot(local.projector, local.total))
+            return theta - dot(local.cov_root, dot(local.projector, local.total))
 
         theta = chart.theta + item[1] * slope
         return theta if len(errors) == 1 else jax.lax.fori_loop(0, _GMM_STEPS, step, theta)
@@ -137,10 +137,10 @@ def reflections(theta: Array) -> Array:
     return theta * signs
 
 
-def screened(surface: Any, points: Array) -> Array:
+def screened(objective: Any, points: Array) -> Array:
     """The screen at each point, with inf where it is not defined."""
-    cells = max(np.size(leaf) for leaf in jax.tree.leaves(surface))
-    values = map_directions(surface.screen, points, 8 * cells)
+    cells = max(np.size(leaf) for leaf in jax.tree.leaves(objective))
+    values = map_directions(objective.screen, points, 8 * cells)
     return jnp.where(jnp.isnan(values), jnp.inf, values)
 
 
@@ -172,41 +172,43 @@ def interleaved(*clouds: Array) -> Array:
     return jnp.stack(clouds, axis=1).reshape(-1, clouds[0].shape[1])
 
 
-def involved_frame(problem: Problem) -> Array:
+def involved_root(problem: Problem) -> Array:
     """The fit's frame in the directions that move the parameters which the quantity reads."""
-    rows = problem.origin.frame[problem.quantity.involved]
-    return cross(problem.origin.frame, dot(whiten(rows)[0], rows))
+    rows = problem.origin.cov_root[problem.quantity.involved]
+    return cross(problem.origin.cov_root, dot(whiten(rows)[0], rows))
 
 
 def on_hypothesis(problem: Problem, level: Array, centre: Array, height: Array) -> Array:
     """Starts where the quantity has its `level`, about a point whose statistic is `height` up."""
-    surface, quantity, origin = problem.surface, problem.quantity, problem.origin
+    objective, quantity, origin = problem.objective, problem.quantity, problem.origin
     radius = jnp.sqrt(jnp.maximum(jnp.minimum(height, problem.units), 1.0))
     if quantity.curved:
-        frame = origin.frame
-        third = shells(origin.theta, involved_frame(problem), radius / 2, 2 * radius, _CLOUD)
+        cov_root = origin.cov_root
+        third = shells(origin.theta, involved_root(problem), radius / 2, 2 * radius, _CLOUD)
     else:
-        frame = origin.frame - dot(dot(origin.frame, origin.shortest), origin.slopes)
-        wald = origin.theta + dot(origin.frame, dot(origin.shortest, level - origin.level))
-        third = shells(wald, frame, radius / 4, 8 * radius, _CLOUD)
-    chart = Chart.at(surface, centre, frame)
-    near = shells(centre, frame, radius / 8, 4 * radius, _CLOUD)
+        cov_root = origin.cov_root - dot(dot(origin.cov_root, origin.shortest), origin.slopes)
+        wald = origin.theta + dot(origin.cov_root, dot(origin.shortest, level - origin.level))
+        third = shells(wald, cov_root, radius / 4, 8 * radius, _CLOUD)
+    chart = Chart.at(objective, centre, cov_root)
+    near = shells(centre, cov_root, radius / 8, 4 * radius, _CLOUD)
     points = interleaved(third, near, projective_cloud(chart, height, _CLOUD))
     reached = True
     if quantity.curved:
         points, reached = jax.vmap(lambda theta: _project(problem, level, theta))(points)
-    values = jnp.where(reached, screened(surface, points), jnp.inf)
+    values = jnp.where(reached, screened(objective, points), jnp.inf)
     return points[in_order(points, values, chart)[:MOST_STARTS]]
 
 
 def _project(problem: Problem, level: Array, theta: Array) -> tuple[Array, Array]:
     """A point on a curved hypothesis near `theta`, or else `theta`, and which it is."""
-    quantity, frame = problem.quantity, problem.origin.frame
+    quantity, cov_root = problem.quantity, problem.origin.cov_root
 
     def newton(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        inverse, independent = pseudo_inverse(dot(quantity.jacobian(state[0]), frame))
+        inverse, independent = pseudo_inverse(dot(quantity.jacobian(state[0]), cov_root))
         step = dot(inverse, level - quantity(state[0]))
-        return state[0] + dot(frame, step), independent.all() & (dot(step, step) < _ON_HYPOTHESIS)
+        return state[0] + dot(cov_root, step), independent.all() & (
+            dot(step, step) < _ON_HYPOTHESIS
+        )
 
     moved, reached = jax.lax.fori_loop(0, _PROJECTIONS, newton, (theta, jnp.bool_(False)))
     return jnp.where(reached, moved, theta), reached
@@ -218,9 +220,9 @@ def with_cells(starts: Starts, problem: Problem, level: Array, wanted: Array) ->
     if problem.quantity.curved or not origin.has_free_directions or size >= _FEW_ROWS:
         return starts
     steps = np.random.RandomState(0).standard_normal((size - len(origin.level), size))
-    directions = cross(jax.vmap(origin.free_part)(steps), origin.frame)
-    centre = origin.theta + dot(origin.frame, dot(origin.shortest, level - origin.level))
-    planes = problem.surface.planes(centre, directions)
+    directions = cross(jax.vmap(origin.free_part)(steps), origin.cov_root)
+    centre = origin.theta + dot(origin.cov_root, dot(origin.shortest, level - origin.level))
+    planes = problem.objective.planes(centre, directions)
     if planes is None or len(planes.offsets) > _FEW_ROWS_PADDED:
         return starts
     offsets, listed = planes.cells()
@@ -230,13 +232,13 @@ def with_cells(starts: Starts, problem: Problem, level: Array, wanted: Array) ->
 
 def elsewhere(problem: Problem, goal: Array, count: int) -> tuple[Array, Array]:
     """Points that may be accepted at `goal` far from the estimate, and which are worth a try."""
-    surface, origin = problem.surface, problem.origin
+    objective, origin = problem.objective, problem.origin
     height = goal - origin.value
-    chart, radius = Chart.at(surface, origin.theta, origin.frame), jnp.sqrt(height)
-    frame = involved_frame(problem) if problem.quantity.curved else origin.frame
-    near = shells(origin.theta, frame, radius / 2, 1.5 * radius, 2 * _CLOUD)
+    chart, radius = Chart.at(objective, origin.theta, origin.cov_root), jnp.sqrt(height)
+    cov_root = involved_root(problem) if problem.quantity.curved else origin.cov_root
+    near = shells(origin.theta, cov_root, radius / 2, 1.5 * radius, 2 * _CLOUD)
     points = interleaved(projective_cloud(chart, height, 2 * _CLOUD), near)
-    values = screened(surface, jnp.vstack([origin.theta, points]))
+    values = screened(objective, jnp.vstack([origin.theta, points]))
     # The screen is only a rough guide to the statistic, so it is given room.
     hopeful = values[1:] < values[0] + 1.5 * height + 1
     order = in_order(points, values[1:], chart)

@@ -61,7 +61,7 @@ class Curvature(NamedTuple):
     """
 
     atom: Array
-    shunts: Array
+    diagonal: Array
     resistances: Array
     pivots: Array
     decay: Array
@@ -70,11 +70,11 @@ class Curvature(NamedTuple):
     def at(cls, risks: Risks, scale: Array) -> "Curvature":
         counts, atom = risks.counts, risks.atom
         censored = ~atom & (counts > 0)
-        shunts = jnp.where(atom, counts / scale**2, 0.0)
+        diagonal = jnp.where(atom, counts / scale**2, 0.0)
         resistances = jnp.where(censored, scale**2 / jnp.where(censored, counts, 1.0), 0.0)
-        pivots = ladder(shunts, resistances)
+        pivots = ladder(diagonal, resistances)
         decay = 1 / (1 + resistances * jnp.append(pivots[1:], 0.0))
-        return cls(atom, shunts, resistances, pivots, decay)
+        return cls(atom, diagonal, resistances, pivots, decay)
 
     def gram(self, rows: Array) -> Array:
         """The Hessian in the multipliers of `rows`."""
@@ -98,10 +98,12 @@ class Curvature(NamedTuple):
 
     def _reduce(self, rows: Array) -> Array:
         """An atom's own values, and for a censored row those that it feels from later atoms."""
-        return jnp.where(self.atom, rows, accumulate(rows * self.shunts, self.decay, reverse=True))
+        return jnp.where(
+            self.atom, rows, accumulate(rows * self.diagonal, self.decay, reverse=True)
+        )
 
     def _gram(self, reduced: Array) -> Array:
-        return cross(reduced * (self.shunts - self.resistances / self.decay), reduced)
+        return cross(reduced * (self.diagonal - self.resistances / self.decay), reduced)
 
 
 def solve_censored(
@@ -200,7 +202,7 @@ def _solve_linearised(tilt: Tilt, inputs: tuple[Array, Risks], right: Tilt) -> T
 
     def solve(_: object, right: Tilt) -> Tilt:
         curvature = Curvature.at(risks, tilt.scale)
-        basis, _ = whiten(values, curvature.shunts)
+        basis, _ = whiten(values, curvature.diagonal)
         push = -dot(basis, right.multiplier)
         multiplier, change, _ = curvature.step(dot(basis, values), -right.scale, push)
         offset = jnp.where(atom, right.scale / jnp.where(atom, stiffness, 1.0), 0.0)

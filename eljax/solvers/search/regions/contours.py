@@ -17,7 +17,7 @@ from eljax.solvers.linalg import cross, dot
 from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.derivatives import Optimum
 from eljax.solvers.profile.local import first_model, past_kinks, solve_locally, start_at
-from eljax.solvers.profile.local_model import LocalModel, Track
+from eljax.solvers.profile.local_model import ConstraintPath, LocalModel
 from eljax.solvers.profile.problem import Problem
 from eljax.solvers.profile.trust_region import Iterate
 from eljax.solvers.search import doubt
@@ -174,14 +174,14 @@ def _profile_at(
         row = jnp.where(k < usual, k, len(points) - _FRESH + k - usual)
         start = start_at(problem, points[row], RETREATS * (k > 0), (k > 0) | ~memory.seeded)
         base = select(k == 0, memory.known, first_model(problem))
-        track = Track(
+        path = ConstraintPath(
             level, jnp.where(start.wanted, problem.quantity(points[row]), base.level) - level
         )
         end = solve_locally(
-            problem, track, Controls(problem.settings.max_steps, hopeless), start, base
+            problem, path, Controls(problem.settings.max_steps, hopeless), start, base
         )
         if origin.has_free_directions:
-            end = past_kinks(problem, track, end)
+            end = past_kinks(problem, path, end)
         lower = end.arrived & (end.value < best.value - 1e-6)
         failed |= (k == 0) & (end.ending == Ending.EXHAUSTED) & (end.value < goal)
         failed |= doubt.undercuts(problem, end.lowest)
@@ -205,7 +205,10 @@ def _profile_at(
     moves, height = dot(known.cheapest, axes), goal - origin.value
     hessian = dot(moves.T, dot(known.hessian, moves))
     return Height(
-        (best.value - goal) / height, dot(best.prices, axes) / height, hessian / height, best
+        (best.value - goal) / height,
+        dot(best.constraint_multipliers, axes) / height,
+        hessian / height,
+        best,
     ), memory
 
 
@@ -227,7 +230,7 @@ def _thinned(
     spans = (spans + jnp.zeros_like(spans).at[curves.following].add(spans)) / 2
     points, labels = curves.points[chosen], curves.labels[chosen]
     optima = jax.tree.map(lambda x: x[chosen], curves.notes)
-    normals = dot(optima.prices, axes)
+    normals = dot(optima.constraint_multipliers, axes)
     normals /= jnp.sqrt((normals**2).sum(1, keepdims=True))
     reached = (
         (jnp.abs(optima.value - goal) < 0.1 * goal) & jnp.isfinite(normals).all(1) & ~unbounded

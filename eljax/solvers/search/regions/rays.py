@@ -17,7 +17,7 @@ from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot
 from eljax.solvers.profile.derivatives import Optimum, with_derivatives
 from eljax.solvers.profile.local import solve_locally
-from eljax.solvers.profile.local_model import Track
+from eljax.solvers.profile.local_model import ConstraintPath
 from eljax.solvers.profile.problem import Problem
 from eljax.solvers.search import doubt
 from eljax.solvers.search.policy import escalate
@@ -35,13 +35,13 @@ _CONCAVE = 3 * doubt.CONCAVE
 
 def outline(problem: Problem, goal: Array) -> tuple[Array, Array, Array]:
     """The boundary, the area and a status. Rows of NaN part the curves, and points may repeat."""
-    surface, quantity, origin = problem.surface, problem.quantity, problem.origin
+    objective, quantity, origin = problem.objective, problem.quantity, problem.origin
     edge = escalate(_local, follow_edges, (problem, goal), problem.settings.effort)
 
     def shift(item: tuple[Optimum, Array, Array, Array]) -> Array:
         optimum, point, outwards, reached = item
-        track = Track(point, outwards, goal)
-        return with_derivatives(surface, quantity, origin, track, optimum, reached).s
+        path = ConstraintPath(point, outwards, goal)
+        return with_derivatives(objective, quantity, origin, path, optimum, reached).s
 
     # These are zero, and carry the derivatives: how far each point moves outwards.
     shifts = jax.lax.map(shift, (edge.optima, edge.points, edge.outwards, edge.reached))
@@ -57,12 +57,12 @@ def _local(operands: tuple[Problem, Array]) -> tuple[Edge, Array]:
     outwards, cell = cross(_DIRECTIONS, axes), axes[0, 0] * axes[1, 1]
 
     def follow_ray(direction: Array) -> Any:
-        track = Track(origin.level, direction, goal)
-        end = solve_locally(problem, track, doubt.local_controls(problem, final=False))
+        path = ConstraintPath(origin.level, direction, goal)
+        end = solve_locally(problem, path, doubt.local_controls(problem, final=False))
         return end.optimum, doubt.doubts_end(problem, end, _CONCAVE)
 
     optima, unsure = jax.lax.map(follow_ray, outwards)
-    radii, normals = optima.s, dot(optima.prices, axes)
+    radii, normals = optima.s, dot(optima.constraint_multipliers, axes)
     (x, y), (u, v) = _DIRECTIONS.T, normals.T
     flares = (u * y - v * x) / (u * x + v * y)  # the derivative of the log radius in the angle
     predicted = _ANGLE * (jnp.roll(flares, -1) + flares) / 2
