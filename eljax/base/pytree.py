@@ -12,7 +12,7 @@ from eljax.base.tracing.pickling import Portable
 T = TypeVar("T")
 
 # A NumPy array when a value is concrete, and a JAX array or tracer otherwise.
-Array: TypeAlias = Any
+Array: TypeAlias = jax.Array | np.ndarray
 
 
 def static(**options: Any) -> Any:
