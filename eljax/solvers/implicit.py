@@ -29,7 +29,7 @@ def implicit(
     residual: Callable[[T, Any], T],
     root: T,
     inputs: Any,
-    valid: Array = True,
+    valid: Array | bool = True,
     solve: LinearSolver | None = None,
 ) -> T:
     """`root`, with the derivatives in `inputs` that keep `residual(root, inputs)` at zero.
@@ -80,7 +80,9 @@ def _solve_densely(residual: Callable[[T], T], root: T, right: T, valid: Array) 
     return unravel(jnp.linalg.solve(jacobian, ravel_pytree(right)[0]))
 
 
-def already_computed(function: Callable[[Any], T], value: T, inputs: Any, valid: Array = True) -> T:
+def already_computed(
+    function: Callable[[Any], Any], value: T, inputs: Any, valid: Array | bool = True
+) -> T:
     """`value`, which a solver left behind, with the derivatives of `function(inputs)`."""
 
     def difference(value: T, inputs: Any) -> T:

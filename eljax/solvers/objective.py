@@ -12,9 +12,9 @@ GAVE_UP = -1.0
 class QuadraticModel(NamedTuple):
     """The statistic at `theta + cov_root @ u`, to second order in u.
 
-    The statistic is itself a maximum, over `dual_solution` (the multiplier, say). That maximum may be
-    found roughly: `error` is the squared decrement left in it, and the search goes on until
-    that is small too. `dual_solution` and its derivative `dual_jacobian` give the next warm start.
+    The statistic is the maximum of a dual problem, at `dual_solution` (the multiplier, say). That
+    may be found roughly: `error` is the squared Newton decrement left in it, and the search goes on
+    until that is small too. `dual_jacobian` is the solution's derivative in u.
     """
 
     value: Array  # inf where no solution was found
@@ -35,12 +35,12 @@ class Objective(Protocol):
     ) -> QuadraticModel:
         """The expansion at `theta`, along the columns of `cov_root`.
 
-        `dual_solution + dual_jacobian @ move` predicts the inner solution. The frame changes from call to
-        call, and `move` is along the one that `dual_jacobian` came with.
+        `dual_solution + dual_jacobian @ move` predicts the dual's solution. `cov_root` changes from
+        call to call, and `move` is along the one that `dual_jacobian` came with.
         """
 
     def statistic(self, theta: Array, dual_solution: Any) -> Array:
-        """The statistic where `dual_solution` is solved, with exact derivatives in theta and the data."""
+        """The statistic, given the solved dual, with exact derivatives in theta and the data."""
 
     def screen(self, theta: Array) -> Array:
         """A stand-in for the statistic that takes no iteration. It only ranks starts."""

@@ -1,6 +1,7 @@
 """The root of a weighted sum of equations, or with too many equations the iterated GMM estimate.
 
-The search does not depend on the units of the equations or of the parameters.
+The search is Newton's method, damped by a test that does not depend on the units of the equations
+or of the parameters (Deuflhard, 2004). For iterated GMM see Hansen, Heaton and Yaron (1996).
 """
 
 import functools
@@ -15,6 +16,7 @@ from eljax.base.status import Status, first_status, nan_unless_ok
 from eljax.solvers.implicit import already_computed, frozen, implicit, zeros_batched_like
 from eljax.solvers.linalg import dot, map_directions, whiten
 from eljax.solvers.settings import Settings
+from eljax.solvers.shapes import CovRoot, Matrix, Parameters, Scalar, Vector
 
 # From the parameters and the operands to r × n values and their n weights.
 MomentFunction = Callable[[Array, Any], tuple[Array, Array]]
@@ -24,6 +26,7 @@ MomentFunction = Callable[[Array, Any], tuple[Array, Array]]
 _UNCENTRED_SHARE = 1e-7
 # A step is kept if the equations miss their linear prediction by less than this share of it.
 _AGREEMENT = 0.75
+# Doubling and then halving 40 times each spans twelve powers of ten.
 _BRACKET_STEPS = 80
 _ROUNDING = 4 * 2.0**-52
 
@@ -31,15 +34,15 @@ _ROUNDING = 4 * 2.0**-52
 class Linearisation(NamedTuple):
     """The summed equations near one parameter value."""
 
-    total: Array
-    whitener: Array  # of the total, whose covariance it takes to the identity
-    cov_root: Array  # a root of the sandwich covariance
-    projector: Array  # takes the total to the estimate's distance, along the frame
-    identified: Array
-    independent: Array  # whether no equation repeats the others
+    total: Vector
+    whitener: Matrix  # of the total, whose covariance it takes to the identity
+    cov_root: CovRoot  # a root of the sandwich covariance
+    projector: Matrix  # takes the total to the estimate's distance, along `cov_root`
+    identified: Scalar
+    independent: Scalar  # whether no equation repeats the others
 
     @property
-    def status(self) -> Array:
+    def status(self) -> Scalar:
         return first_status(
             (~jnp.isfinite(self.total).all(), Status.INVALID_INPUT),
             (~(self.identified & self.independent), Status.SINGULAR),
@@ -47,7 +50,7 @@ class Linearisation(NamedTuple):
 
 
 def linearise(
-    moments: MomentFunction, theta: Array, operands: Any, centring: float = 0.0
+    moments: MomentFunction, theta: Parameters, operands: Any, centring: float = 0.0
 ) -> Linearisation:
     """The sandwich and its parts. `centring` is the share of the mean that is subtracted."""
     values, pull_back, weights = jax.vjp(lambda x: moments(x, operands), theta, has_aux=True)
@@ -61,18 +64,20 @@ def linearise(
     # Where rounding a parameter moves it a standard error, the values are rounding errors too.
     identified &= (slopes**2).sum(0) * (_ROUNDING * theta) ** 2 < 1
     projector = dot(dot(factor, slopes.T), whitener)
-    return Linearisation(total, whitener, factor.T, projector, identified.all(), independent.all())
+    return Linearisation(
+        total, whitener, factor.T, projector, identified.all(), jnp.all(independent)
+    )
 
 
 class _Bracket(NamedTuple):
     """A search along one line for a point where the equations have a slope.
 
-    Bounded equations, such as Huber's, are flat far from the root. The hunt zigzags outwards
+    Bounded equations, such as Huber's, are flat far from the root. The search zigzags outwards
     until their sum changes sign, and then bisects.
     """
 
-    stride: Array  # zero when there is no hunt
-    bracketed: Array
+    step: Vector  # zero when there is no such search
+    bracketed: Scalar
 
     @classmethod
     def starting(cls, local: Linearisation) -> "_Bracket":
@@ -81,41 +86,45 @@ class _Bracket(NamedTuple):
         return cls(jnp.where(flat, direction / jnp.abs(direction).max(), 0.0), jnp.bool_(False))
 
     def after(self, before: Linearisation, after: Linearisation) -> "_Bracket":
-        crossed = dot(self.stride, before.total) * dot(self.stride, after.total) < 0
+        crossed = dot(self.step, before.total) * dot(self.step, after.total) < 0
         factor = jnp.where(crossed, -0.5, jnp.where(self.bracketed, 0.5, -2.0))
         return _Bracket(
-            jnp.where(after.identified, 0.0, factor * self.stride), self.bracketed | crossed
+            jnp.where(after.identified, 0.0, factor * self.step), self.bracketed | crossed
         )
 
 
 class _Search(NamedTuple):
-    theta: Array
+    theta: Parameters
     local: Linearisation
-    distance: Array  # to the root of the linearised equations, along the frame
-    share: Array  # of the Newton step, to try next
+    distance: Vector  # to the root of the linearised equations, along `cov_root`
+    share: Scalar  # of the Newton step, to try next
     bracket: _Bracket
-    taken: Array
-    status: Array
+    taken: Scalar
+    status: Scalar
 
 
-def moments_of(theta: Array, model: Any) -> tuple[Array, Array]:
+def moments_of(theta: Parameters, model: Any) -> tuple[Array, Array]:
     """The `MomentFunction` of a model that has a method `moments`."""
     return model.moments(theta)  # type: ignore[no-any-return]
 
 
 def search_root(
-    moments: MomentFunction, start: Array, operands: Any, settings: Settings, limit: Array
+    moments: MomentFunction,
+    start: Parameters,
+    operands: Any,
+    settings: Settings,
+    limit: Scalar | int,
 ) -> tuple[Array, Linearisation, Array]:
     """Within `limit` steps: the point, its linearisation and a status, without derivatives."""
     start, operands = frozen((start, operands))
 
-    def newton_step(state: _Search) -> Array:
+    def newton_step(state: _Search) -> Vector:
         return -dot(state.local.cov_root, state.distance)
 
     def advance(state: _Search) -> _Search:
-        bracketing = (state.bracket.stride != 0).any()
+        bracketing = (state.bracket.step != 0).any()
         theta = state.theta + jnp.where(
-            bracketing, state.bracket.stride, state.share * newton_step(state)
+            bracketing, state.bracket.step, state.share * newton_step(state)
         )
         local = linearise(moments, theta, operands, 1 - _UNCENTRED_SHARE)
         distance = dot(local.projector, local.total)
@@ -130,19 +139,19 @@ def search_root(
         if size == count:
             bracket = select(first, _Bracket.starting(local), bracket.after(state.local, local))
             bracket = select(kept & (state.taken < _BRACKET_STEPS), bracket, no_bracket)
-        # The frame must be that of the root, so a small step is followed by one more look.
+        # The covariance must be that at the root, so a small step is followed by one more look.
         arrived = (after < settings.tol**2) | (~first & (jnp.maximum(before, after) < settings.tol))
         arrived |= (jnp.abs(newton_step(trial)) <= _ROUNDING * jnp.abs(theta)).all()
         status = first_status(
             (first & ~jnp.isfinite(after), Status.INVALID_INPUT),
-            (kept & arrived & (bracket.stride == 0).all(), Status.CONVERGED),
+            (kept & arrived & (bracket.step == 0).all(), Status.CONVERGED),
             otherwise=Status.NOT_CONVERGED,
         )
         share = jnp.where(kept, jnp.minimum(2 * state.share, 1.0), state.share / 4)
         state = select(kept, trial, state)
         return state._replace(share=share, bracket=bracket, taken=state.taken + 1, status=status)
 
-    def unfinished(state: _Search) -> Array:
+    def unfinished(state: _Search) -> Scalar:
         return (state.status == Status.NOT_CONVERGED) & (state.taken <= limit)
 
     size, count = len(start), len(jax.eval_shape(moments, start, operands)[0])
@@ -158,9 +167,9 @@ def search_root(
 
 
 def with_derivatives(
-    moments: MomentFunction, theta: Array, local: Linearisation, status: Array, operands: Any
+    moments: MomentFunction, theta: Parameters, local: Linearisation, status: Scalar, operands: Any
 ) -> tuple[Array, Array]:
-    """A root and its frame, with their derivatives in the operands. NaN after a failure."""
+    """A root and its `cov_root`, with their derivatives in the operands. NaN after a failure."""
     valid = status == Status.CONVERGED
     inputs = operands, theta, local.cov_root, local.projector
     offset = implicit(

@@ -1,14 +1,18 @@
-"""Damped Newton steps on the dual, from a given start and in given coordinates."""
+"""Damped Newton steps on the dual, from a given start and in given coordinates.
+
+The dual is self-concordant (Owen, 2013), so a damped step is sure to gain without a line search.
+"""
 
 from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
-from eljax.base.pytree import Array
 from eljax.solvers.dual.divergences import Divergence
 from eljax.solvers.linalg import cross, dot, eliminate, gram_in_blocks
+from eljax.solvers.shapes import Matrix, PerRow, Scalar, Values, Vector
 
+# Halley's step lowers no 1 + z by more than this share, which keeps it clear of the pole at 0.
 _HALLEY_FALL = 0.7
 
 
@@ -16,82 +20,82 @@ class Columns(Protocol):
     """The r × n values. Those without weight count as zero."""
 
     @property
-    def values(self) -> Array: ...
+    def values(self) -> Values: ...
 
-    def total(self, weights: Array) -> Array:
+    def total(self, weights: PerRow) -> Vector:
         """Σ wᵢ gᵢ."""
 
-    def gram(self, weights: Array) -> Array:
+    def gram(self, weights: PerRow) -> Matrix:
         """Σ wᵢ gᵢ gᵢᵀ."""
 
-    def scores(self, step: Array) -> Array:
+    def scores(self, step: Vector) -> Vector:
         """Each stepᵀgᵢ."""
 
-    def tolerance(self, step: Array) -> Array:
+    def tolerance(self, step: Vector) -> Vector | None:
         """How far below zero a score may be and still count as zero, or None for not at all."""
 
 
 class OwnColumns(NamedTuple):
     """Values that were whitened for one vector of weights, and are zero where it is."""
 
-    values: Array
+    values: Values
 
     @classmethod
-    def of(cls, values: Array, weights: Array, whitener: Array) -> "OwnColumns":
+    def of(cls, values: Values, weights: PerRow, whitener: Matrix) -> "OwnColumns":
         return cls(jnp.where(weights > 0, dot(whitener, values), 0.0))
 
-    def total(self, weights: Array) -> Array:
+    def total(self, weights: PerRow) -> Vector:
         return dot(self.values, weights)
 
-    def gram(self, weights: Array) -> Array:
+    def gram(self, weights: PerRow) -> Matrix:
         return cross(self.values * weights, self.values)
 
-    def scores(self, step: Array) -> Array:
+    def scores(self, step: Vector) -> Vector:
         return dot(step, self.values)
 
-    def tolerance(self, step: Array) -> Array:
+    def tolerance(self, step: Vector) -> None:
         return None
 
 
 class RawColumns(NamedTuple):
     """Values as they are. For large arrays a whitened copy costs more than all the steps."""
 
-    values: Array
-    weighted: Array
+    values: Values
+    weighted: PerRow
 
-    def total(self, weights: Array) -> Array:
+    def total(self, weights: PerRow) -> Vector:
         return dot(self.values, weights)
 
-    def gram(self, weights: Array) -> Array:
+    def gram(self, weights: PerRow) -> Matrix:
         return gram_in_blocks(self.values, weights)
 
-    def scores(self, step: Array) -> Array:
+    def scores(self, step: Vector) -> Vector:
         return jnp.where(self.weighted, dot(step, self.values), 0.0)
 
-    def tolerance(self, step: Array) -> Array:
+    def tolerance(self, step: Vector) -> None:
         return None
 
 
 class Ascent(NamedTuple):
     """Where the steps ended, and the last one, whose size is a row's largest relative change."""
 
-    z: Array
-    moved: Array  # the multiplier's whole change
-    step: Array
-    factor: Array  # whitens the Hessian that gave the step
-    decrement: Array  # squared
-    size: Array
-    separates: Array  # it raises some rows and lowers none, which proves the dual unbounded
-    taken: Array
+    z: PerRow
+    moved: Vector  # the multiplier's whole change
+    step: Vector
+    factor: Matrix  # whitens the Hessian that gave the step
+    decrement: Scalar  # squared
+    size: Scalar
+    separates: Scalar  # it raises some rows and lowers none, which proves the dual unbounded
+    taken: Scalar
 
 
 def ascend(
     columns: Columns,
-    weights: Array,
-    z: Array,
+    weights: PerRow,
+    z: PerRow,
     divergence: Divergence,
-    goal: Array,
-    limit: Array,
+    goal: Scalar | float,
+    limit: Scalar | int,
     halley: bool = False,
 ) -> Ascent:
     """Step until a step's size is at most `goal`, or it separates, or `limit` are taken.
@@ -101,7 +105,7 @@ def ascend(
     gain, and they do not recognise a face of the hull.
     """
 
-    def unfinished(state: Ascent) -> Array:
+    def unfinished(state: Ascent) -> Scalar:
         return (state.size > goal) & ~state.separates & (state.taken < limit)
 
     def advance(state: Ascent) -> Ascent:
@@ -112,9 +116,8 @@ def ascend(
         change, tolerance = columns.scores(step), None if halley else columns.tolerance(step)
         relative = change * divergence.sensitivity(z)
         fall, size = -relative.min(), jnp.abs(relative).max()
-        separates = (size > 0.5) & (
-            fall <= 0 if tolerance is None else (change + tolerance).min() >= 0
-        )
+        none_falls = fall <= 0 if tolerance is None else (change + tolerance).min() >= 0
+        separates = (size > 0.5) & none_falls
         decrement = dot(white, white)
         if halley:
             skew = dot(weights, relative**3) / jnp.maximum(decrement, 1e-300)

@@ -1,6 +1,6 @@
 """The members of the generalised EL family, each a concave ρ with ρ′(0) = −ρ″(0) = 1.
 
-The statistic is the maximum over λ of 2 Σ wᵢ ρ(zᵢ), where zᵢ = λᵀgᵢ.
+The statistic is the maximum over λ of 2 Σ wᵢ ρ(zᵢ), where zᵢ = λᵀgᵢ (Newey and Smith, 2004).
 """
 
 from collections.abc import Callable

@@ -8,14 +8,14 @@ import math
 import jax
 import jax.numpy as jnp
 
-from eljax.base.pytree import Array
+from eljax.solvers.shapes import PerRow, Vector
 
 _BITS_OF_ROOT_HALF = 0x3FE6A09E667F3BCD
 _MANTISSA_BITS = 52
 
 
 @jax.custom_jvp
-def log1p(z: Array) -> Array:
+def log1p(z: PerRow) -> Vector:
     """Accurate to about one rounding for finite z > −1, and NaN for any other."""
     bits = jax.lax.bitcast_convert_type(1 + z, jnp.int64)
     exponent = (bits - _BITS_OF_ROOT_HALF) >> _MANTISSA_BITS

@@ -1,4 +1,4 @@
-"""The dual problem, solved from a cold start, with a certificate outside the convex hull."""
+"""Owen's (2001, section 3.14) dual from a cold start, with a proof where 0 is outside the hull."""
 
 import functools
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from eljax.solvers.dual.divergences import DIVERGENCES, Divergence
 from eljax.solvers.implicit import frozen, implicit, zeros_batched_like
 from eljax.solvers.linalg import dot, whiten
 from eljax.solvers.settings import Settings
+from eljax.solvers.shapes import Matrix, PerRow, Scalar, Values, Vector
 
 # Near the hull each step can make the Hessian's condition four times worse, so the
 # coordinates are whitened afresh after this many.
@@ -51,8 +52,8 @@ class Dual:
 class Multiplier(NamedTuple):
     """λ, and a matrix that whitens the equations under the dual's Hessian there."""
 
-    value: Array
-    whitener: Array
+    value: Vector
+    whitener: Matrix
 
 
 def solve_dual(G: Any, weights: Any = None) -> Dual:
@@ -80,7 +81,7 @@ def _solve_rows(G: Array, weights: Array) -> Dual:
     return maximise(jnp.where(weights > 0, G.T, 0.0), weights, DIVERGENCES["el"], Settings())
 
 
-def maximise(values: Array, weights: Array, divergence: Divergence, settings: Settings) -> Dual:
+def maximise(values: Values, weights: PerRow, divergence: Divergence, settings: Settings) -> Dual:
     """The dual for r × n `values`, which must be finite in rows without weight too."""
     valid = jnp.isfinite(values).all() & jnp.isfinite(weights.max())
     valid &= (weights.min() >= 0) & (weights.max() > 0)
@@ -103,24 +104,28 @@ def maximise(values: Array, weights: Array, divergence: Divergence, settings: Se
     )
 
 
-def objective(z: Array, weights: Array, divergence: Divergence) -> Array:
+def objective(z: PerRow, weights: PerRow, divergence: Divergence) -> Scalar:
     """2 Σ wᵢ ρ(zᵢ)."""
     return 2 * dot(weights, divergence.value(z))
 
 
-def row_scores(values: Array, weights: Array, multiplier: Array) -> Array:
+def row_scores(values: Values, weights: PerRow, multiplier: Vector) -> Vector:
     """λᵀgᵢ, but 0 in rows without weight, where it may leave the logarithm's domain."""
     return jnp.where(weights > 0, dot(multiplier, values), 0.0)
 
 
-def not_negative(statistic: Array) -> Array:
+def not_negative(statistic: Scalar) -> Scalar:
     """A statistic that rounding took below 0, put back. Its derivatives stay as they are."""
     return statistic - frozen(jnp.minimum(statistic, 0.0))
 
 
 def exact_multiplier(
-    values: Array, weights: Array, found: Multiplier, divergence: Divergence, valid: Array = True
-) -> Array:
+    values: Values,
+    weights: PerRow,
+    found: Multiplier,
+    divergence: Divergence,
+    valid: Scalar | bool = True,
+) -> Vector:
     """A solved multiplier, with its derivatives in the values and the weights."""
     found = frozen(found)
     residual = functools.partial(_white_gradient, divergence)
@@ -128,40 +133,37 @@ def exact_multiplier(
     return found.value + dot(offset, found.whitener)
 
 
-def _white_gradient(divergence: Divergence, offset: Array, inputs: Any) -> Array:
+def _white_gradient(divergence: Divergence, offset: Vector, inputs: Any) -> Vector:
     values, weights, found = inputs
     z = row_scores(values, weights, found.value + offset @ found.whitener)
     return (found.whitener @ values) @ (weights * divergence.slope(z))
 
 
 def _search_large(
-    values: Array, weights: Array, valid: Array, divergence: Divergence, settings: Settings
+    values: Values, weights: PerRow, valid: Scalar, divergence: Divergence, settings: Settings
 ) -> tuple[Multiplier, Array, Array]:
     goal, limit = settings.tol**0.5, min(_ROUND, settings.max_steps)
     columns = RawColumns(values, weights > 0)
     ascent = ascend(columns, weights, jnp.zeros_like(weights), divergence, goal, limit)
     scaled = jnp.abs(ascent.factor) * jnp.sqrt(dot(values**2, weights))
     sound = (jnp.diagonal(scaled) > 0).all() & (scaled.max() < _WELL_CONDITIONED)
+    found = Multiplier(ascent.moved, ascent.factor), jnp.int32(Status.CONVERGED), ascent.taken
     return jax.lax.cond(  # type: ignore[no-any-return]
         valid & sound & (ascent.size <= goal),
-        lambda: (
-            Multiplier(ascent.moved, ascent.factor),
-            jnp.int32(Status.CONVERGED),
-            ascent.taken,
-        ),
+        lambda: found,
         lambda: _search(values, weights, valid, divergence, settings),
     )
 
 
 def _search(
-    values: Array, weights: Array, valid: Array, divergence: Divergence, settings: Settings
+    values: Values, weights: PerRow, valid: Scalar, divergence: Divergence, settings: Settings
 ) -> tuple[Multiplier, Array, Array]:
     goal = settings.tol**0.5
     scales = jnp.sqrt(dot(values**2, jnp.ones_like(weights)))
     scales = jnp.where(scales > 0, scales, 1.0)
     lengths = jnp.sqrt(dot(scales**-2, values**2))
 
-    def unfinished(state: Any) -> Array:
+    def unfinished(state: Any) -> Scalar:
         return (state[1] == Status.NOT_CONVERGED) & (state[2] < settings.max_steps)
 
     def run_round(state: Any) -> Any:

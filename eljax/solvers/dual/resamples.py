@@ -4,8 +4,7 @@ The values and their pairwise products are then shared, and the batch's gradient
 are matrix products against them.
 """
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,39 +17,40 @@ from eljax.solvers.dual.maximum import maximise, objective
 from eljax.solvers.implicit import already_computed, frozen
 from eljax.solvers.linalg import dot, whiten
 from eljax.solvers.settings import Settings
+from eljax.solvers.shapes import Matrix, PerRow, Values, Vector
 
 # The products take r (r + 1) / 2 numbers for each row.
 MOST_SHARED_EQUATIONS = 16
 # Shared values cannot be whitened afresh near a face, so one must be recognised sooner.
 _FACE_ANGLE = 1e-9
-# A batch waits for its slowest member, which bold steps usually finish within this many.
+# A batch waits for its slowest member, which Halley's steps usually finish within this many.
 _HALLEY_STEPS = 8
 
 
 class _SharedColumns(NamedTuple):
-    values: Array
-    products: Array
-    lengths: Array
-    drawn: Array
+    values: Values
+    products: Matrix
+    lengths: Vector
+    drawn: Vector
 
-    def total(self, weights: Array) -> Array:
+    def total(self, weights: PerRow) -> Vector:
         return self.values @ weights
 
-    def gram(self, weights: Array) -> Array:
+    def gram(self, weights: PerRow) -> Matrix:
         index = np.arange(len(self.values))
         high, low = np.maximum.outer(index, index), np.minimum.outer(index, index)
         return (self.products @ weights)[high * (high + 1) // 2 + low]
 
-    def scores(self, step: Array) -> Array:
+    def scores(self, step: Vector) -> Vector:
         # A product, since `where` compiles to a branch that a resample makes unpredictable.
         return self.drawn * (step @ self.values)
 
-    def tolerance(self, step: Array) -> Array:
+    def tolerance(self, step: Vector) -> Vector:
         return _FACE_ANGLE * jnp.sqrt(dot(step, step)) * self.lengths
 
 
 def shared_statistic(
-    values: Array, counts: Array, divergence: Divergence, settings: Settings
+    values: Values, counts: PerRow, divergence: Divergence, settings: Settings
 ) -> tuple[Array, Array]:
     """The statistic of r × n `values` under whole `counts`, and a status."""
     inputs = values, counts
@@ -74,9 +74,7 @@ def shared_statistic(
         otherwise=Status.NOT_CONVERGED,
     )
     statistic = jnp.where(ascent.separates, jnp.inf, objective(ascent.z, counts, divergence))
-    exact = functools.partial(_statistic, divergence, settings)
-    return nan_unless_ok(status, already_computed(exact, statistic, inputs)), status
-
-
-def _statistic(divergence: Divergence, settings: Settings, inputs: Any) -> Array:
-    return maximise(*inputs, divergence, settings).statistic  # type: ignore[call-arg]
+    statistic = already_computed(
+        lambda x: maximise(x[0], x[1], divergence, settings).statistic, statistic, inputs
+    )
+    return nan_unless_ok(status, statistic), status

@@ -1,4 +1,4 @@
-"""Continuation along a track, by Newton steps within two trust radii.
+"""Continuation along a path of constraints, by Newton steps within two trust radii.
 
 The method is predictor–corrector (Allgower and Georg, 1990), with the step parted into one that
 changes the quantity and one that keeps the nuisance at its best, as in Byrd and Omojokun's
@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array, select
+from eljax.base.status import first_status
 from eljax.solvers.linalg import dot
 from eljax.solvers.objective import GAVE_UP
 from eljax.solvers.profile.local_model import ConstraintPath, LocalModel, model_from
@@ -26,6 +27,7 @@ from eljax.solvers.profile.trust_region import (
     judge_step,
     propose_step,
 )
+from eljax.solvers.shapes import Parameters, Scalar
 
 # One expansion takes only a few steps on the dual, and a far start may need this many times more.
 _TRIES_AT_A_START = 4
@@ -49,17 +51,17 @@ class Start(NamedTuple):
     at most. Where `wanted` is false, that model is the start.
     """
 
-    theta: Array
+    theta: Parameters
     dual_solution: Any
-    retreats: Array
-    wanted: Array
+    retreats: Scalar
+    wanted: Scalar
 
 
 class Controls(NamedTuple):
     """What a caller may ask beyond the settings."""
 
     max_steps: int
-    abandon: Callable[[Iterate], Array] | None = None
+    abandon: Callable[[Iterate], Array] = lambda _: jnp.bool_(False)
     # From s and a local standard error in s to the longest steps back and forward. With it, no
     # step crosses a hill of the profile that may rise above the goal.
     longest: Callable[[Array, Array], tuple[Array, Array]] | None = None
@@ -68,9 +70,9 @@ class Controls(NamedTuple):
 class _Carried(NamedTuple):
     iterate: Iterate
     stop: Stop
-    lost: Array
+    lost: Scalar
     start: Start | None
-    tries: Array
+    tries: Scalar
 
 
 def continuation(
@@ -83,9 +85,9 @@ def continuation(
     """Follow `path` from `known` or from `start`, to the last iterate and an `Ending`."""
     objective, quantity, settings = problem.objective, problem.quantity, problem.settings
 
-    def carry_on(iterate: Iterate, lost: Array, start: Start | None, tries: Array) -> Any:
+    def carry_on(iterate: Iterate, lost: Scalar, start: Start | None, tries: Scalar) -> Any:
         iterate, decrement, stop = propose_step(iterate, path, problem, controls.longest)
-        given_up = False if controls.abandon is None else controls.abandon(iterate)
+        given_up = controls.abandon(iterate)
         dead_end = stop.unbounded | ((stop.blocked | given_up) & ~(decrement <= settings.tol))
         decrement = jnp.where(dead_end, jnp.nan, decrement)
         if start is not None:
@@ -93,7 +95,7 @@ def continuation(
         decrement = jnp.where(lost, jnp.nan, decrement)
         return iterate.here.theta, _Carried(iterate, stop, lost, start, tries), decrement
 
-    def step(theta: Array, carried: _Carried) -> Any:
+    def step(theta: Parameters, carried: _Carried) -> Any:
         iterate, _, _, start, tries = carried
         here = iterate.here._replace(theta=theta)
         bent = here.bent(quantity, iterate.step)
@@ -107,7 +109,8 @@ def continuation(
         verdict = judge_step(iterate, there, path, settings.tol, controls.longest is not None)
         lost = expansion.error == GAVE_UP
         if start is not None:
-            verdict = select(start.wanted, (there.usable, FIRST_RADIUS, FIRST_RADIUS), verdict)
+            radius: Array = jnp.full((), FIRST_RADIUS)
+            verdict = select(start.wanted, (there.usable, radius, radius), verdict)
             start, tries, nowhere = _after_try(start, tries, here, there)
             lost |= nowhere
         kept, radius, constraint_radius = verdict
@@ -138,42 +141,29 @@ def continuation(
 
 
 def _after_try(
-    start: Start, tries: Array, known: LocalModel, there: LocalModel
+    start: Start, tries: Scalar, known: LocalModel, there: LocalModel
 ) -> tuple[Start, Array, Array]:
     """The start to try next, the tries made at it, and whether there is none."""
     wanted = start.wanted & ~there.usable
     outside = ~jnp.isfinite(there.error) | (tries + 1 >= _TRIES_AT_A_START)
     nearer = Start((start.theta + known.theta) / 2, known.dual_solution, start.retreats - 1, wanted)
-    start = select(
-        outside, nearer, start._replace(dual_solution=there.dual_solution, wanted=wanted)
-    )
+    again = start._replace(dual_solution=there.dual_solution, wanted=wanted)
+    start = select(outside, nearer, again)
     return start, jnp.where(outside, 0, tries + 1), wanted & (start.retreats < 0)
 
 
-def _conclude(carried: _Carried, converged: Array, controls: Controls) -> tuple[Iterate, Array]:
+def _conclude(carried: _Carried, converged: Scalar, controls: Controls) -> tuple[Iterate, Array]:
     iterate, stop, lost, start, _ = carried
-    given_up = False if controls.abandon is None else controls.abandon(iterate)
-    ending = jnp.select(
-        [
-            start is not None and start.wanted,
-            lost,
-            stop.unbounded,
-            converged & stop.above_goal,
-            converged,
-            stop.blocked,
-            given_up,
-        ],
-        [
-            Ending.ABANDONED,
-            Ending.EXHAUSTED,
-            Ending.UNBOUNDED,
-            Ending.MISSED,
-            Ending.ARRIVED,
-            Ending.BLOCKED,
-            Ending.ABANDONED,
-        ],
-        Ending.EXHAUSTED,
-    ).astype(jnp.int32)
+    ending = first_status(
+        (jnp.asarray(start is not None and start.wanted), Ending.ABANDONED),
+        (lost, Ending.EXHAUSTED),
+        (stop.unbounded, Ending.UNBOUNDED),
+        (converged & stop.above_goal, Ending.MISSED),
+        (converged, Ending.ARRIVED),
+        (stop.blocked, Ending.BLOCKED),
+        (controls.abandon(iterate), Ending.ABANDONED),
+        otherwise=Ending.EXHAUSTED,
+    )
     zero = jnp.zeros_like(iterate.constraint_step)
     standing = iterate._replace(nuisance_step=zero, constraint_step=zero, s_step=jnp.zeros(()))
     return select(ending == Ending.ARRIVED, iterate, standing), ending

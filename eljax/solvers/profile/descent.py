@@ -1,6 +1,6 @@
 """Profiling by a user's optimizer, for when the Hessian in the parameters is too large.
 
-The profile is itself a surface, over the quantity's few values. Each point of it is a
+The profile is itself an objective, over the quantity's few values. Each point of it is a
 minimisation over the free directions by the optimizer, and the continuation runs on top.
 """
 
@@ -18,8 +18,11 @@ from eljax.solvers.profile.local_model import LocalModel, length, model_at_estim
 from eljax.solvers.profile.newton import jaxopt_solver_for
 from eljax.solvers.profile.problem import Problem
 from eljax.solvers.settings import Settings, is_jaxopt
+from eljax.solvers.shapes import CovRoot, Matrix, Parameters, Scalar, Vector
 
-_RETURN_STEPS = 12
+# Newton steps back onto a curved constraint, and the standard errors that they may miss it by.
+_RETURN_STEPS, _ON_CONSTRAINT = 12, 1e-7
+# A step that leaves the hull is halved, and after this many times it is less than rounding.
 _MOST_HALVINGS = 60
 
 
@@ -27,33 +30,33 @@ _MOST_HALVINGS = 60
 class _Identity:
     curved: ClassVar[bool] = False
 
-    def __call__(self, level: Array) -> Array:
+    def __call__(self, level: Vector) -> Vector:
         return level
 
-    def jacobian(self, level: Array) -> Array:
+    def jacobian(self, level: Vector) -> Matrix:
         return jnp.eye(len(level))
 
 
 class Place(NamedTuple):
-    """A point of the profile: where it is along the fit's frame, and the inner solution there."""
+    """A point of the profile: where it is along the fit's `cov_root`, and the dual there."""
 
-    offset: Array
+    offset: Vector
     dual_solution: Any
 
 
 class _Descent(NamedTuple):
     place: Place
-    value: Array
-    gradient: Array
+    value: Scalar
+    gradient: Vector
     memory: Any
-    update: Array  # the next one to try
-    halvings: Array
-    taken: Array
+    update: Vector  # the next one to try
+    halvings: Scalar
+    taken: Scalar
 
 
 @record
 class Profile:
-    """The surface must also offer `evaluate(theta, dual_solution) -> (value, dual_solution)`, to first order."""
+    """The objective must also offer `evaluate(theta, dual) -> (value, dual)`, to first order."""
 
     objective: Any
     quantity: Any
@@ -61,12 +64,12 @@ class Profile:
     settings: Settings
 
     def expand(
-        self, level: Array, cov_root: Array, place: Place, dual_jacobian: Any, move: Array
+        self, level: Vector, cov_root: CovRoot, place: Place, dual_jacobian: Any, move: Vector
     ) -> QuadraticModel:
         start = self.start
         offset = self._onto(level, place.offset)
         directions = dot(start.cov_root, dot(start.shortest, cov_root))
-        # A rough expansion costs little, and its predicted inner solution starts the descent.
+        # A rough expansion costs little, and its predicted dual starts the descent.
         rough = self.objective.expand(
             self._theta(offset), directions, place.dual_solution, dual_jacobian, move
         )
@@ -89,26 +92,26 @@ class Profile:
             dual_solution=Place(offset, fine.dual_solution),
         )
 
-    def parameters(self, level: Array, place: Place) -> Array:
+    def parameters(self, level: Vector, place: Place) -> Vector:
         """The parameters at a point of the profile."""
         return self._point(level, place.offset)
 
-    def locate(self, theta: Array) -> tuple[Array, Place]:
+    def locate(self, theta: Parameters) -> tuple[Array, Place]:
         """The level of some parameters, and the place from which to descend there."""
         offset = dot(pseudo_inverse(self.start.cov_root)[0], theta - self.start.theta)
         return self.quantity(theta), Place(offset, self.start.dual_solution)
 
-    def _theta(self, offset: Array) -> Array:
+    def _theta(self, offset: Vector) -> Vector:
         return self.start.theta + dot(self.start.cov_root, offset)
 
-    def _point(self, level: Array, offset: Array) -> Array:
+    def _point(self, level: Vector, offset: Vector) -> Vector:
         return self._theta(self._onto(level, offset))
 
-    def _onto(self, level: Array, offset: Array) -> Array:
+    def _onto(self, level: Vector, offset: Vector) -> Vector:
         """Move along the bound directions until the quantity has its level. NaN if it won't."""
         start = self.start
 
-        def miss(offset: Array) -> Array:
+        def miss(offset: Vector) -> Vector:
             return level - self.quantity(self._theta(offset))
 
         if not self.quantity.curved:
@@ -119,43 +122,38 @@ class Profile:
             return offset + dot(start.shortest, jnp.linalg.solve(slopes, miss(offset)))
 
         offset = jax.lax.fori_loop(0, _RETURN_STEPS, newton, offset)
-        return offset * jnp.where(
-            length(frozen(dot(start.shortest, miss(offset)))) < 1e-7, 1, jnp.nan
-        )
+        reached = length(frozen(dot(start.shortest, miss(offset)))) < _ON_CONSTRAINT
+        return offset * jnp.where(reached, 1, jnp.nan)
 
-    def _converged(self, state: _Descent) -> Array:
-        """Newton's check, with the Hessian at the estimate, which is 2I along the frame."""
+    def _converged(self, state: _Descent) -> Scalar:
+        """Newton's check, with the Hessian at the estimate, which is 2I along `cov_root`."""
         return dot(state.gradient, state.gradient) / 4 < self.settings.tol
 
-    def _descend(self, level: Array, place: Place) -> _Descent:
+    def _descend(self, level: Vector, place: Place) -> _Descent:
         anchor = place.offset
 
-        def evaluate(dual_solution: Any, offset: Array) -> tuple[Array, Any]:
+        def evaluate(dual: Any, offset: Vector) -> tuple[Array, Any]:
             theta = self._point(level, anchor + self.start.free_part(offset - anchor))
-            return self.objective.evaluate(theta, dual_solution)  # type: ignore[no-any-return]
+            return self.objective.evaluate(theta, dual)  # type: ignore[no-any-return]
 
-        init, propose = _as_steps(
-            self.settings.optimizer, lambda x, dual_solution: evaluate(dual_solution, x)[0]
-        )
+        init, propose = _as_steps(self.settings.optimizer, lambda x, dual: evaluate(dual, x)[0])
 
         def advance(state: _Descent) -> _Descent:
             offset = state.place.offset + self.start.free_part(state.update)
-            (value, dual_solution), gradient = jax.value_and_grad(evaluate, 1, has_aux=True)(
+            (value, dual), gradient = jax.value_and_grad(evaluate, 1, has_aux=True)(
                 state.place.dual_solution, offset
             )
             feasible = jnp.isfinite(value)
             update, memory = jax.lax.cond(
                 feasible & ~self._converged(state._replace(gradient=gradient)),
-                lambda: propose(offset, state.memory, dual_solution, value, gradient),
+                lambda: propose(offset, state.memory, dual, value, gradient),
                 lambda: (state.update, state.memory),
             )
-            moved = _Descent(
-                Place(offset, dual_solution), value, gradient, memory, update, jnp.int32(0), 0
-            )
+            moved = _Descent(Place(offset, dual), value, gradient, memory, update, count, count)
             halved = state._replace(update=state.update / 2, halvings=state.halvings + 1)
             return select(feasible, moved, halved)._replace(taken=state.taken + 1)
 
-        def unfinished(state: _Descent) -> Array:
+        def unfinished(state: _Descent) -> Scalar:
             going = jnp.isfinite(state.value) & ~self._converged(state)
             going &= (state.halvings < _MOST_HALVINGS) & (state.taken <= self.settings.max_steps)
             return going | (state.taken == 0)
@@ -171,8 +169,8 @@ def _as_steps(optimizer: Any, function: Callable[[Array, Any], Array]) -> tuple[
     if is_jaxopt(optimizer):
         solver = jaxopt_solver_for(optimizer, function)
 
-        def by_jaxopt(x: Array, memory: Any, dual_solution: Any, *_: Array) -> tuple[Array, Any]:
-            moved, memory = solver.update(x, memory, dual_solution)
+        def by_jaxopt(x: Array, memory: Any, dual: Any, *_: Array) -> tuple[Array, Any]:
+            moved, memory = solver.update(x, memory, dual)
             return moved - x, memory
 
         return solver.init_state, by_jaxopt
@@ -181,12 +179,8 @@ def _as_steps(optimizer: Any, function: Callable[[Array, Any], Array]) -> tuple[
 
     rule = optax.with_extra_args_support(optimizer)
 
-    def by_optax(x: Array, memory: Any, dual_solution: Any, value: Array, gradient: Array) -> Any:
-        extras = {
-            "value": value,
-            "grad": gradient,
-            "value_fn": lambda x: function(x, dual_solution),
-        }
+    def by_optax(x: Vector, memory: Any, dual: Any, value: Scalar, gradient: Vector) -> Any:
+        extras = {"value": value, "grad": gradient, "value_fn": lambda x: function(x, dual)}
         return rule.update(gradient, memory, x, **extras)
 
     return lambda x, _: rule.init(x), by_optax
@@ -200,14 +194,9 @@ def reduced_problem(problem: Problem) -> Problem:
     axes = origin.axes
     place = Place(jnp.zeros_like(origin.gradient), origin.dual_solution)
     dual_jacobian = dot(origin.dual_jacobian, dot(origin.shortest, axes))
-    return replace(
-        problem,
-        objective=Profile(problem.objective, problem.quantity, origin, settings),
-        quantity=_Identity(),
-        origin=model_at_estimate(
-            _Identity(), origin.level, axes, origin.value, place, dual_jacobian
-        ),
-        settings=replace(
-            settings, optimizer=None, max_steps=min(settings.max_steps, Settings().max_steps)
-        ),
+    start = model_at_estimate(_Identity(), origin.level, axes, origin.value, place, dual_jacobian)
+    profile = Profile(problem.objective, problem.quantity, origin, settings)
+    outer = replace(
+        settings, optimizer=None, max_steps=min(settings.max_steps, Settings().max_steps)
     )
+    return replace(problem, objective=profile, quantity=_Identity(), origin=start, settings=outer)

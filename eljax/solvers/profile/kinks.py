@@ -15,6 +15,7 @@ from eljax.base.pytree import Array, select
 from eljax.solvers.linalg import dot
 from eljax.solvers.profile.local_model import ConstraintPath, length
 from eljax.solvers.profile.problem import Problem
+from eljax.solvers.shapes import Matrix, Parameters, Scalar, Vector
 
 # A penalty is exact above the constraint's multiplier. In standard errors that is about twice
 # the root of the statistic for a test, and its inverse for the end of an interval.
@@ -30,14 +31,14 @@ _DESCENT, _FLATTENING = 1e-4, 0.7
 class Point(NamedTuple):
     """The penalised value and its gradient at `u`, and whatever else came with them."""
 
-    u: Array
-    value: Array
-    gradient: Array
+    u: Vector
+    value: Scalar
+    gradient: Vector
     extra: Any
 
 
 def over_kinks(
-    problem: Problem, path: ConstraintPath, theta: Array, value: Array, dual_solution: Any
+    problem: Problem, path: ConstraintPath, theta: Parameters, value: Scalar, dual_solution: Any
 ) -> tuple[Array, Array, Array, Array]:
     """From a feasible `theta`: the best parameters, their statistic, and whether that is sound.
 
@@ -49,16 +50,16 @@ def over_kinks(
     secant = jnp.abs(quantity(theta) - origin.level) / jnp.sqrt(1 + jnp.abs(value - origin.value))
     scale = jnp.maximum(jnp.sqrt((origin.slopes**2).sum(1)), secant)
 
-    def misfit(u: Array) -> Array:
+    def misfit(u: Vector) -> Vector:
         return (quantity(theta + dot(cov_root, u)) - path.anchor) / scale
 
-    def penalised(u: Array, statistic: Array) -> Array:
+    def penalised(u: Vector, statistic: Scalar) -> Scalar:
         if path.goal is None:
             return statistic + _TEST_PENALTY * jnp.abs(misfit(u)).sum()
         excess = jnp.maximum(statistic - path.goal, 0.0)
         return _END_PENALTY * excess - dot(misfit(u), jnp.sign(path.direction))
 
-    def evaluate(u: Array, near: Point) -> Point:
+    def evaluate(u: Vector, near: Point) -> Point:
         found = objective.expand(
             theta + dot(cov_root, u), cov_root, near.extra[1], origin.dual_jacobian, zero
         )
@@ -75,11 +76,11 @@ def over_kinks(
 
 class _Search(NamedTuple):
     point: Point
-    inverse_hessian: Array
-    direction: Array
-    share: Array
-    bracket: Array
-    count: Array
+    inverse_hessian: Matrix
+    direction: Vector
+    share: Scalar
+    bracket: Vector
+    taken: Scalar
 
 
 def bfgs(
@@ -99,7 +100,7 @@ def bfgs(
         bisected = jnp.where(jnp.isinf(high), 2 * low, (low + high) / 2)
         retry = state._replace(share=bisected, bracket=jnp.stack([low, high]))
 
-        step, change = trial.u - point.u, trial.gradient - point.gradient
+        step, change = jnp.subtract(trial.u, point.u), jnp.subtract(trial.gradient, point.gradient)
         curvature = dot(step, change)
         mixing = identity - jnp.outer(step, change) / curvature
         updated = dot(dot(mixing, inverse), mixing.T) + jnp.outer(step, step) / curvature
@@ -107,12 +108,12 @@ def bfgs(
         direction = -dot(inverse, trial.gradient)
         share = 1 / jnp.maximum(length(direction), 1.0)
         moved = _Search(trial, inverse, direction, share, unbracketed, count)
-        return select(descends & flattens, moved, retry)._replace(count=count + 1)
+        return select(descends & flattens, moved, retry)._replace(taken=count + 1)
 
-    def moving(state: _Search) -> Array:
+    def moving(state: _Search) -> Scalar:
         untried = state.share - state.bracket[0]
-        return (state.count == 0) | (untried * length(state.direction) > _SHORTEST)
+        return (state.taken == 0) | (untried * length(state.direction) > _SHORTEST)
 
     state = _Search(start, identity / 2, 0 * start.u, jnp.ones(()), unbracketed, jnp.int32(0))
-    state = jax.lax.while_loop(lambda state: moving(state) & (state.count < limit), advance, state)
-    return state.point, state.count, ~moving(state)
+    state = jax.lax.while_loop(lambda state: moving(state) & (state.taken < limit), advance, state)
+    return state.point, state.taken, ~moving(state)

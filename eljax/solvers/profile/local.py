@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from eljax.base.pytree import Array, select
+from eljax.base.pytree import select
 from eljax.solvers.linalg import dot
 from eljax.solvers.profile.continuation import Controls, Ending, Start, continuation
 from eljax.solvers.profile.derivatives import Optimum
@@ -14,6 +14,7 @@ from eljax.solvers.profile.kinks import over_kinks
 from eljax.solvers.profile.local_model import ConstraintPath, LocalModel
 from eljax.solvers.profile.problem import Problem
 from eljax.solvers.profile.trust_region import KINK_RADIUS
+from eljax.solvers.shapes import Parameters, Scalar, Vector
 
 # A component of the quantity that cannot move has its value if it is within this share of it.
 _ROUNDING = 1e-9
@@ -24,18 +25,18 @@ _AT_GOAL = 1e-4
 class End(NamedTuple):
     """Where the local solver stopped, and why."""
 
-    theta: Array
-    value: Array
-    s: Array
-    constraint_multipliers: Array  # NaN on a kink, where the optimality conditions do not hold
-    ending: Array
-    steps: Array
-    lowest: Array  # the least statistic met on the way: inf if the start was outside the hull
+    theta: Parameters
+    value: Scalar
+    s: Scalar
+    constraint_multipliers: Vector  # NaN on a kink, where the optimality conditions do not hold
+    ending: Scalar
+    steps: Scalar
+    lowest: Scalar  # the least statistic met on the way: inf if the start was outside the hull
     dual_solution: Any
     model: LocalModel  # serves as `known` for a further solve nearby
 
     @property
-    def arrived(self) -> Array:
+    def arrived(self) -> Scalar:
         return self.ending == Ending.ARRIVED
 
     @property
@@ -48,7 +49,9 @@ def first_model(problem: Problem) -> LocalModel:
     return reduced_problem(problem).origin
 
 
-def start_at(problem: Problem, theta: Array, retreats: Array, wanted: Array = True) -> Start:
+def start_at(
+    problem: Problem, theta: Parameters, retreats: Scalar | int, wanted: Scalar | bool = True
+) -> Start:
     """A start for `solve_locally`."""
     objective, dual_solution = reduced_problem(problem).objective, problem.origin.dual_solution
     if isinstance(objective, Profile):
@@ -74,29 +77,14 @@ def solve_locally(
         scale = jnp.abs(problem.origin.level) + jnp.abs(path.direction)
         missed = (ending == Ending.ARRIVED) & (~here.independent & (miss > _ROUNDING * scale)).any()
         ending = jnp.where(missed, jnp.int32(Ending.BLOCKED), ending)
-    theta, dual_solution = here.theta + dot(here.cov_root, step), here.dual_solution
+    theta, dual = here.theta + dot(here.cov_root, step), here.dual_solution
     if isinstance(reduced.objective, Profile):
-        theta, dual_solution = (
-            reduced.objective.parameters(theta, dual_solution),
-            dual_solution.dual_solution,
-        )
-    constraint_multipliers = dot(here.gradient + dot(here.hessian, step), here.shortest)
+        theta, dual = reduced.objective.parameters(theta, dual), dual.dual_solution
+    multipliers = dot(here.gradient + dot(here.hessian, step), here.shortest)
     if problem.quantity.curved:
-        constraint_multipliers = jnp.where(
-            last.radius < KINK_RADIUS, jnp.nan, constraint_multipliers
-        )
+        multipliers = jnp.where(last.radius < KINK_RADIUS, jnp.nan, multipliers)
     s = last.s + last.s_step
-    return End(
-        theta,
-        last.value,
-        s,
-        constraint_multipliers,
-        ending,
-        last.taken,
-        last.lowest,
-        dual_solution,
-        here,
-    )
+    return End(theta, last.value, s, multipliers, ending, last.taken, last.lowest, dual, here)
 
 
 def past_kinks(problem: Problem, path: ConstraintPath, end: End) -> End:
@@ -108,15 +96,12 @@ def past_kinks(problem: Problem, path: ConstraintPath, end: End) -> End:
         theta, value, sound, steps = over_kinks(
             problem, path, end.theta, end.value, end.dual_solution
         )
-        s, arrived = jnp.zeros(()), True
+        s, short = jnp.zeros(()), jnp.bool_(False)
         if path.goal is not None:
             s = (problem.quantity(theta) - path.anchor)[0] / path.direction[0]
-            arrived = value > path.goal - _AT_GOAL
-        ending = jnp.where(arrived, Ending.ARRIVED, Ending.BLOCKED).astype(jnp.int32)
-        found = end._replace(theta=theta, value=value, s=s, ending=ending)
-        found = found._replace(
-            constraint_multipliers=jnp.full_like(end.constraint_multipliers, jnp.nan)
-        )
+            short = ~(value > path.goal - _AT_GOAL)
+        ending = jnp.where(short, Ending.BLOCKED, Ending.ARRIVED).astype(jnp.int32)
+        found = End(theta, value, s, jnp.nan * end.constraint_multipliers, ending, *end[5:])
         unsure = end._replace(ending=jnp.int32(Ending.EXHAUSTED))
         found = select(sound, found, select(end.arrived, unsure, end))
         return found._replace(steps=end.steps + steps)

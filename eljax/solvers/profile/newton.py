@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
+from eljax.solvers.shapes import Scalar, Vector
 
 # From the parameters and all else that is carried to the next of both, and the decrement there.
 Step = Callable[[Array, Any], tuple[Array, Any, Array]]
@@ -18,7 +19,7 @@ class NewtonState(NamedTuple):
     """`error` is the squared Newton decrement. It is NaN at a dead end, which stops the solver."""
 
     iter_num: Any
-    error: Array
+    error: Scalar
     carried: Any
 
 
@@ -58,10 +59,10 @@ def _solver_class() -> Any:
         def __post_init__(self) -> None:
             """The caller is compiled already, so `update` needs no `jit` of its own."""
 
-        def init_state(self, params: Array, carried: Any, decrement: Array) -> NewtonState:
+        def init_state(self, params: Vector, carried: Any, decrement: Scalar) -> NewtonState:
             return NewtonState(None, decrement, carried)
 
-        def update(self, params: Array, state: NewtonState, *_: Any) -> Any:
+        def update(self, params: Vector, state: NewtonState, *_: Any) -> Any:
             # jaxopt calls this once before its loop, which would compile the step twice.
             if state.iter_num is None:
                 return OptStep(params, state._replace(iter_num=jnp.int32(0)))

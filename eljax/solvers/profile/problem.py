@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from eljax.base.pytree import Array, record, static
 from eljax.solvers.profile.local_model import LocalModel
 from eljax.solvers.settings import Settings
+from eljax.solvers.shapes import Matrix, Parameters, Scalar, Vector
 
 # How many distinct minima a search remembers.
 MOST_MINIMA = 8
@@ -15,12 +16,12 @@ MOST_MINIMA = 8
 class Rivals(NamedTuple):
     """What a fit learnt of its statistic's other basins."""
 
-    thetas: Array  # a row for each other local minimum
-    values: Array  # inf for a row that is not in use
-    floor: Array  # below this value, the statistic is taken to have the estimate's basin only
+    thetas: Matrix  # a row for each other local minimum
+    values: Vector  # inf for a row that is not in use
+    floor: Scalar  # below this value, the statistic is taken to have the estimate's basin only
 
     @classmethod
-    def none(cls, theta: Array, floor: Array) -> "Rivals":
+    def none(cls, theta: Parameters, floor: Scalar) -> "Rivals":
         return cls(jnp.zeros((MOST_MINIMA, len(theta))), jnp.full(MOST_MINIMA, jnp.inf), floor)
 
 

@@ -14,7 +14,9 @@ import numpy as np
 
 from eljax.base.pytree import Array
 from eljax.solvers.linalg import dot, pseudo_inverse
+from eljax.solvers.shapes import Matrix, Vector
 
+# Each corner costs a local search, and their number grows as a power of the rows.
 _MOST_CORNERS = 256
 
 
@@ -24,11 +26,11 @@ class Planes(NamedTuple):
     A row without weight, or without such a plane, has normal zero.
     """
 
-    normals: Array
-    offsets: Array
+    normals: Matrix
+    offsets: Vector
 
     @property
-    def present(self) -> Array:
+    def present(self) -> Vector:
         return (self.normals != 0).any(1)
 
     def cells(self) -> tuple[Array, Array]:
@@ -36,7 +38,7 @@ class Planes(NamedTuple):
         corners = _corners(self.normals.shape[1])
         return jax.vmap(self._inside)(corners), corners.max(1) < self.present.sum()
 
-    def _inside(self, ranks: Array) -> Array:
+    def _inside(self, ranks: Vector) -> Vector:
         """From a corner up the middle of its cell, halfway to the next plane."""
         rows = jnp.argmax(jnp.cumsum(self.present) > ranks[:, None], axis=1)
         edges, _ = pseudo_inverse(self.normals[rows])

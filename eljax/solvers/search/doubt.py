@@ -9,6 +9,7 @@ from eljax.solvers.profile.continuation import Controls
 from eljax.solvers.profile.local import End
 from eljax.solvers.profile.problem import Problem
 from eljax.solvers.search.starts import involved_root, sphere
+from eljax.solvers.shapes import Matrix, Scalar
 
 # A local search that needs more steps than this is in doubt anyway, and must not hold up a batch.
 LOCAL_STEPS = 30
@@ -36,7 +37,7 @@ def local_controls(problem: Problem, final: bool) -> Controls:
     return Controls(most if final else min(most, LOCAL_STEPS))
 
 
-def concavity(problem: Problem, end: End) -> Array:
+def concavity(problem: Problem, end: End) -> Scalar:
     """The sum of the squared relative changes of the masses, as the nuisance moves by one s.e.
 
     The dual is concave in each row's equations, and this is that part of the Hessian.
@@ -51,7 +52,7 @@ def concavity(problem: Problem, end: End) -> Array:
     return _size(dot(cov_root.T, dot(model.concave_hessian, cov_root))) / 2
 
 
-def _bend(end: End) -> Array:
+def _bend(end: End) -> Scalar:
     """How far the Hessian in the nuisance is from Gauss and Newton's, relative to that."""
     model, identity = end.model, jnp.eye(len(end.model.gradient))
     if not model.has_free_directions:
@@ -60,22 +61,21 @@ def _bend(end: End) -> Array:
     return _size(dot(dot(free, model.hessian / 2 - identity), free))
 
 
-def _size(matrix: Array) -> Array:
+def _size(matrix: Matrix) -> Scalar:
     """A close upper bound on a symmetric matrix's largest eigenvalue in size."""
     return (cross(matrix, matrix) ** 2).sum() ** 0.25
 
 
-def doubts_end(problem: Problem, end: End, concave: float = CONCAVE) -> Array:
+def doubts_end(problem: Problem, end: End, concave: float = CONCAVE) -> Scalar:
     """Whether the way in which a local search ended leaves room for a better answer."""
-    doubt = (
-        ~end.arrived | jnp.isnan(end.constraint_multipliers).any() | undercuts(problem, end.lowest)
-    )
+    on_kink = jnp.isnan(end.constraint_multipliers).any()
+    doubt = ~end.arrived | on_kink | undercuts(problem, end.lowest)
     if not problem.convex:
         doubt |= concavity(problem, end) > concave
     return doubt | (_bend(end) > _BENT)
 
 
-def doubts_level(problem: Problem, value: Array) -> Array:
+def doubts_level(problem: Problem, value: Scalar) -> Scalar:
     """Whether the statistic may have other basins, or the quantity other slopes, up to `value`."""
     doubt = jnp.bool_(False) if problem.rivals is None else value > problem.rivals.floor
     if not problem.quantity.curved:
@@ -89,17 +89,17 @@ def doubts_level(problem: Problem, value: Array) -> Array:
     return doubt | ~(straight & (there <= _STRETCH * here) & (here <= _STRETCH * there)).all()
 
 
-def undercuts(problem: Problem, value: Array) -> Array:
+def undercuts(problem: Problem, value: Scalar) -> Scalar:
     """Whether a statistic lies below the fit's minimum, which proves the fit wrong."""
     return is_below(value, problem.origin.value, problem.settings.tol)
 
 
-def is_below(value: Array, minimum: Array, tol: float) -> Array:
+def is_below(value: Scalar, minimum: Scalar | float, tol: float) -> Scalar:
     """Whether `value` is lower than `minimum` by more than the solvers' error."""
     return value < minimum - (_BELOW + 10 * tol) * (1 + minimum)
 
 
-def is_sound(problem: Problem, *inputs: Array) -> Array:
+def is_sound(problem: Problem, *inputs: Array) -> Scalar:
     """Whether the fit and these inputs are numbers, without which no search is worth making."""
     numbers = problem.origin.theta, problem.origin.value, *inputs
     return ~jnp.isnan(sum(jnp.sum(0.0 * x) for x in numbers))

@@ -1,4 +1,4 @@
-"""The least statistic of more equations than parameters.
+"""The least statistic of more equations than parameters (Qin and Lawless, 1994).
 
 Equations less their mean at a start hold exactly there. The share of that mean is a further, last
 parameter, and the local search takes it from 1 to 0, so a start outside the hull serves too.
@@ -26,6 +26,7 @@ from eljax.solvers.search.multistart import Tally, Trial, multistart
 from eljax.solvers.search.policy import escalate
 from eljax.solvers.search.screen import Chart, is_affine, plateau
 from eljax.solvers.settings import Settings
+from eljax.solvers.shapes import CovRoot, Matrix, Parameters, Scalar, Vector
 
 # The GMM search only has to come within a tenth of a standard error, and may never settle.
 _GMM_TOL, _GMM_STEPS = 1e-2, 50
@@ -47,7 +48,7 @@ _FADED, _LONG = 1e-4, 0.05
 
 
 class Shifted(NamedTuple):
-    """The statistic of the shifted equations, and its `dual_solution` and `dual_jacobian` along `cov_root`."""
+    """The statistic of the shifted equations, and its dual to first order along `cov_root`."""
 
     objective: Any
     cov_root: Array
@@ -57,7 +58,7 @@ class Shifted(NamedTuple):
 
 
 class Overidentified(Objective, Protocol):
-    """A surface whose equations can be seen and shifted."""
+    """An objective whose equations can be seen and shifted."""
 
     def moments(self, theta: Array) -> tuple[Array, Array]:
         """The r × n equations, and their n weights."""
@@ -72,8 +73,8 @@ class Overidentified(Objective, Protocol):
         """The equations less a share of their mean at `theta`."""
 
 
-def with_share(cov_root: Array, white_total: Array) -> Array:
-    """The frame with the share's standard error, which moves the whitened total by 1."""
+def with_share(cov_root: CovRoot, white_total: Vector) -> Matrix:
+    """`cov_root` with the share's standard error, which moves the whitened total by 1."""
     return jax.scipy.linalg.block_diag(cov_root, 1 / jnp.maximum(length(white_total), 1e-8))  # type: ignore[no-any-return]
 
 
@@ -81,25 +82,25 @@ def with_share(cov_root: Array, white_total: Array) -> Array:
 class _Share:
     curved: ClassVar[bool] = False
 
-    def __call__(self, theta: Array) -> Array:
+    def __call__(self, theta: Parameters) -> Vector:
         return theta[-1:]
 
-    def jacobian(self, theta: Array) -> Array:
+    def jacobian(self, theta: Parameters) -> Matrix:
         return jnp.eye(len(theta))[-1:]
 
 
 class Least(NamedTuple):
     """The minimum. `dual_solution` is nearly solved there, and `cov_root` only sets a scale."""
 
-    theta: Array
-    value: Array
+    theta: Parameters
+    value: Scalar
     dual_solution: Any
-    cov_root: Array
+    cov_root: CovRoot
     rivals: Rivals | None
-    status: Array
+    status: Scalar
 
 
-def least_statistic(model: Overidentified, start: Array, settings: Settings) -> Least:
+def least_statistic(model: Overidentified, start: Parameters, settings: Settings) -> Least:
     """The minimum over the parameters, with its derivatives.
 
     It is inf, and NOT_ESTIMABLE, where every parameter value that was reached is outside the hull.
@@ -123,7 +124,12 @@ def _stationary(unknowns: Any, inputs: Any) -> Any:
 
 
 def _descend(
-    model: Any, start: Array, gmm_steps: Array, settings: Settings, steps: int, ceiling: Array
+    model: Any,
+    start: Parameters,
+    gmm_steps: Scalar | int,
+    settings: Settings,
+    steps: int,
+    ceiling: Scalar | None,
 ) -> tuple[Least, End, Problem]:
     """One local search. If it runs off to infinity, it ends ABANDONED below `ceiling`."""
     rough = replace(settings, tol=max(settings.tol, _GMM_TOL))
@@ -134,7 +140,7 @@ def _descend(
     origin = model_at_estimate(_Share(), point, cov_root, 0.0, dual_solution, dual_jacobian)
     problem = Problem(objective, _Share(), origin, units, None, settings, False)
 
-    def hopeless(state: Iterate) -> Array:
+    def hopeless(state: Iterate) -> Scalar:
         here = state.here
         runs_off = (length(here.free_part(here.gradient)) < _FADED) & (jnp.abs(state.s) < 1e-9)
         runs_off &= length(here.nuisance_step + here.negative_curvature) > _LONG
@@ -168,7 +174,7 @@ def _local(operands: tuple[Any, Array, Settings]) -> tuple[Least, Array]:
 def _global(operands: tuple[Any, Array, Settings]) -> Least:
     model, start, settings = operands
 
-    def attempt(theta: Array, _: Array, tally: Tally) -> Trial:
+    def attempt(theta: Parameters, _: Any, tally: Tally) -> Trial:
         # GMM would take most starts to one place, so only the user's own gets it.
         gmm_steps = jnp.where(tally.trials == 0, min(settings.max_steps, _GMM_STEPS), 0)
         ceiling = tally.best.value + _CEILING
@@ -177,12 +183,12 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
         ran_off = (end.ending == Ending.ABANDONED) & (end.value <= ceiling) & (end.lowest < jnp.inf)
         # A far start's shift can be so large that its rounding passes for a fit.
         real = jnp.abs(model.exact(found.theta) - end.value) < _AGREEMENT * (1 + end.value)
-        found = found._replace(
-            status=jnp.where(end.arrived & ~real, jnp.int32(Status.NOT_CONVERGED), found.status)
-        )
+        status = first_status((end.arrived & ~real, Status.NOT_CONVERGED), otherwise=found.status)
+        found = found._replace(status=status)
         value = jnp.where((end.arrived | ran_off) & real, end.value, jnp.inf)
         errors = jnp.sqrt((found.cov_root**2).sum(1))
         errors = jnp.minimum(errors, jnp.abs(found.theta) + jnp.abs(tally.best.theta))
+        # Searches that ran off in about the same direction count as one minimum.
         errors = jnp.where(ran_off, 40 * jnp.abs(found.theta), errors)
         return Trial(found.theta, value, errors, end.steps + 1, jnp.bool_(False), found)
 
@@ -191,11 +197,9 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
         centre = jnp.where(known, tally.best.theta, start)
         return _starts_about(model, centre, tally.best.value, tally.trials == 1)
 
-    dual_solution = jax.eval_shape(
-        lambda: model.shifted(start, linearise(moments_of, start, model)).dual_solution
-    )
-    dual_solution = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), dual_solution)
-    blank = Least(start, jnp.zeros(()), dual_solution, jnp.eye(len(start)), None, jnp.int32(0))
+    shifted = jax.eval_shape(lambda: model.shifted(start, linearise(moments_of, start, model)))
+    dual = jax.tree.map(jnp.zeros_like, shifted.dual_solution)
+    blank = Least(start, jnp.zeros(()), dual, jnp.eye(len(start)), None, jnp.int32(0))
     tally = multistart(attempt, propose, start, blank, model)
     found, (thetas, values, _) = tally.best.extra, tally.minima
     cov_root = model.cov_root_at(found.theta)
@@ -205,7 +209,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
     return found._replace(cov_root=cov_root, rivals=rivals)  # type: ignore[no-any-return]
 
 
-def _starts_about(model: Any, centre: Array, value: Array, early: Array) -> starts.Starts:
+def _starts_about(model: Any, centre: Vector, value: Scalar, early: Scalar) -> starts.Starts:
     """Screened starts about the best point so far."""
     cov_root = model.cov_root_at(centre)
     regular = jnp.isfinite(cov_root).all() & (jnp.diagonal(cov_root) != 0).all()
@@ -216,7 +220,7 @@ def _starts_about(model: Any, centre: Array, value: Array, early: Array) -> star
     points: Array = jnp.where(affine, cloud, starts.interleaved(rescaled[:_CLOUD], cloud[:_CLOUD]))
     points = points[starts.in_order(points, starts.screened(model, points), chart)]
 
-    def with_valleys() -> Array:
+    def with_valleys() -> Matrix:
         # Far along a valley a few rows dwarf the rest, and the screen is no guide.
         valleys = starts.along_valleys(model.moments, chart, cov_root, _CLOUD)
         exact = jax.lax.map(model.exact, valleys)

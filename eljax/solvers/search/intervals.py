@@ -28,6 +28,7 @@ from eljax.solvers.search.pieces import MOST_PIECES, Pieces
 from eljax.solvers.search.policy import escalate
 from eljax.solvers.search.screen import Chart
 from eljax.solvers.search.starts import Starts, elsewhere, on_hypothesis, with_cells
+from eljax.solvers.shapes import Scalar, Vector
 
 _SIDES = np.array([-1.0, 1.0])
 # How many screened points seek other pieces, and how many try to get beyond each finite end.
@@ -37,17 +38,17 @@ _MOST_ROUNDS = 6 * MOST_PIECES
 # Ends within this many standard errors, plus this share of their offset, are one.
 _SAME = 1e-5
 # A step turns the rows' equations by at most this angle, and is at most this many standard errors.
-_ANGLE, _STRIDE = 0.2, 0.7
+_ANGLE, _STEP = 0.2, 0.7
 # From an infinite end, these multiples of the way there lie across infinity, and across a pole.
 _ACROSS = np.array([[-1.0], [-1e-3], [1.001], [1.05]])
 
 
 class _Found(NamedTuple):
     pieces: Pieces
-    status: Array
+    status: Scalar
 
 
-def accepted_set(problem: Problem, goal: Array) -> tuple[Array, Array]:
+def accepted_set(problem: Problem, goal: Scalar) -> tuple[Array, Array]:
     """The stretches in order, as rows that are padded with NaN, and a status."""
     objective, quantity, origin = problem.objective, problem.quantity, problem.origin
     final = problem.convex and not quantity.curved
@@ -58,16 +59,17 @@ def accepted_set(problem: Problem, goal: Array) -> tuple[Array, Array]:
     exact = functools.partial(with_derivatives, objective, quantity, origin, path)
     offsets = jax.vmap(jax.vmap(exact))(pieces.ends, pieces.reached).s
     singular = quantity.curved & ~origin.independent.all()
+    singular &= ~jnp.isnan(origin.theta).any()
     return origin.level + offsets, first_status((singular, Status.SINGULAR), otherwise=status)
 
 
-def _as_end(end: End, side: Array) -> Pieces:
+def _as_end(end: End, side: Scalar) -> Pieces:
     s = jnp.where(end.ending == Ending.UNBOUNDED, jnp.inf, end.s)
     reached = end.arrived & (end.steps > 0)
     return Pieces(end.optimum._replace(s=side * s), reached, jnp.bool_(False))
 
 
-def _is_end(end: End, goal: Array) -> Array:
+def _is_end(end: End, goal: Scalar) -> Scalar:
     at_edge = (end.ending == Ending.BLOCKED) & (end.value <= goal)
     return end.arrived | at_edge | (end.ending == Ending.UNBOUNDED)
 
@@ -75,27 +77,24 @@ def _is_end(end: End, goal: Array) -> Array:
 def _local(final: bool, operands: tuple[Problem, Array]) -> tuple[_Found, Array]:
     problem, goal = operands
 
-    def one_side(side: Array) -> tuple[Pieces, Array, Array]:
+    def one_side(side: Scalar) -> tuple[Pieces, Array, Any]:
         path = ConstraintPath(problem.origin.level, side[None], goal)
         end = solve_locally(problem, path, doubt.local_controls(problem, final))
         return _as_end(end, side), _is_end(end, goal), final or doubt.doubts_end(problem, end)
 
     piece, found, unsure = jax.lax.map(one_side, _SIDES)
-    answer = _Found(
-        Pieces.of(piece, 1 if final else MOST_PIECES),
-        first_status((~found.all(), Status.NOT_CONVERGED)),
-    )
+    pieces = Pieces.of(piece, 1 if final else MOST_PIECES)
+    answer = _Found(pieces, first_status((~found.all(), Status.NOT_CONVERGED)))
     if final:
-        return answer, False
-    return answer, (unsure.any() | doubt.doubts_level(problem, goal)) & doubt.is_sound(
-        problem, goal
-    )
+        return answer, jnp.bool_(False)
+    unsure = unsure.any() | doubt.doubts_level(problem, goal)
+    return answer, unsure & doubt.is_sound(problem, goal)
 
 
 class _Survey(NamedTuple):
     pieces: Pieces
-    failed: Array
-    concavity: Array
+    failed: Scalar
+    concavity: Scalar
 
 
 def _global(operands: tuple[Problem, Array]) -> _Found:
@@ -110,9 +109,9 @@ def _global(operands: tuple[Problem, Array]) -> _Found:
         end = jax.tree.map(lambda x: x[row, column], pieces.ends)
         kind = jnp.where(number == 0, 0, 1 + jnp.isinf(end.s))
         starts = _starts(problem, goal, kind, end, survey.concavity)
-        checked = pieces.checked.at[row, column].set(True)
+        checked = jnp.asarray(pieces.checked).at[row, column].set(True)
 
-        def try_start(k: Array, survey: _Survey) -> _Survey:
+        def try_start(k: Scalar, survey: _Survey) -> _Survey:
             theta, first = starts.points[k], (number == 0) & (k == 0)
             offset = (problem.quantity(theta) - origin.level)[0]
             side = jnp.where(kind == 1, jnp.asarray(_SIDES)[column], jnp.where(offset < 0, -1, 1))
@@ -122,9 +121,9 @@ def _global(operands: tuple[Problem, Array]) -> _Found:
             return jax.lax.cond(wanted, explore, lambda survey: survey, survey)  # type: ignore[no-any-return]
 
         survey = survey._replace(pieces=pieces._replace(checked=checked))
-        return number + 1, jax.lax.fori_loop(0, starts.count, try_start, survey)
+        return number + 1, jax.lax.fori_loop(0, starts.total, try_start, survey)
 
-    def unfinished(state: tuple[Array, _Survey]) -> Array:
+    def unfinished(state: tuple[Array, _Survey]) -> Scalar:
         number, (pieces, failed, _) = state
         return (number == 0) | (~pieces.checked.all() & ~failed & (number < _MOST_ROUNDS))
 
@@ -136,10 +135,11 @@ def _global(operands: tuple[Problem, Array]) -> _Found:
     return _Found(pieces, first_status((failed | ~pieces.checked.all(), Status.NOT_CONVERGED)))
 
 
-def _starts(problem: Problem, goal: Array, kind: Array, end: Optimum, concavity: Array) -> Starts:
+def _starts(
+    problem: Problem, goal: Scalar, kind: Scalar, end: Optimum, concavity: Scalar
+) -> Starts:
     """The starts of the first round, of one at a finite end, or of one at an infinite end."""
     origin = problem.origin
-
     none = Starts.of(origin.theta[None][:0])
 
     def seeds() -> Starts:
@@ -162,13 +162,13 @@ def _starts(problem: Problem, goal: Array, kind: Array, end: Optimum, concavity:
 
 
 def _explore(
-    problem: Problem, goal: Array, chart: Chart, start: Any, side: Array, survey: _Survey
+    problem: Problem, goal: Scalar, chart: Chart, start: Any, side: Scalar, survey: _Survey
 ) -> _Survey:
     """Go from a start to one end, and if that is a new one, from there to the other end."""
     origin, pieces = problem.origin, survey.pieces
     error = length(origin.slopes[0])
 
-    def is_known(offset: Array) -> Array:
+    def is_known(offset: Scalar) -> Vector:
         slack = _SAME * (error + jnp.where(jnp.isinf(offset), 0.0, jnp.abs(offset)))
         return pieces.holding(offset, slack)
 
@@ -176,7 +176,7 @@ def _explore(
         number, start, known, piece, survey = state
         heading, column = jnp.where(number == 0, side, -side), (side > 0) ^ (number == 1)
 
-        def is_pointless(iterate: Iterate) -> Array:
+        def is_pointless(iterate: Iterate) -> Scalar:
             accepted, within = iterate.here.value <= goal, is_known(heading * iterate.s)
             endless = jnp.isinf(pieces.ends.s[:, 1 * column])
             settled = accepted & (within & ((number == 1) | endless)).any()
@@ -213,13 +213,13 @@ def _explore(
 
 
 def _longest(
-    problem: Problem, chart: Chart, heading: Array, s: Array, error: Array
+    problem: Problem, chart: Chart, heading: Scalar, s: Scalar, error: Scalar
 ) -> tuple[Array, Array]:
     """The longest steps back and forward that cannot skip a feature of the profile."""
     slopes = dot(problem.quantity.jacobian(chart.theta)[0], chart.axes)
     scale = length(slopes)
     x = (s - heading * dot(slopes, chart.centre)) / scale
-    limit = jnp.maximum(_STRIDE * error, scale * jnp.abs(x) * (jnp.abs(x) > 3) * 3)
+    limit = jnp.maximum(_STEP * error, scale * jnp.abs(x) * (jnp.abs(x) > 3) * 3)
     limit = jnp.minimum(limit, scale * _ANGLE * (1 + x**2))
     limit = jnp.minimum(limit, 3 * jnp.abs(s) + length(problem.origin.slopes[0]))
     inwards = jnp.minimum(limit, scale * (_ANGLE + jnp.abs(x) / 2))

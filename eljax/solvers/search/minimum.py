@@ -19,6 +19,7 @@ from eljax.solvers.search import doubt
 from eljax.solvers.search.multistart import Tally, Trial, multistart
 from eljax.solvers.search.policy import escalate
 from eljax.solvers.search.starts import Starts, on_hypothesis, with_cells
+from eljax.solvers.shapes import Parameters, Scalar, Vector
 
 # A search that is still above the best after this many steps is given up.
 PATIENCE = 10
@@ -28,10 +29,10 @@ NARROW_BASINS = 1.0
 
 class _Found(NamedTuple):
     optimum: Optimum
-    status: Array
+    status: Scalar
 
 
-def minimise(problem: Problem, value: Array) -> tuple[Array, Array, Array]:
+def minimise(problem: Problem, value: Vector) -> tuple[Array, Array, Array]:
     """The parameters, the least statistic where the quantity has `value`, and a status.
 
     The statistic is inf if no such parameters are feasible.
@@ -46,6 +47,7 @@ def minimise(problem: Problem, value: Array) -> tuple[Array, Array, Array]:
         problem.settings.effort,
     )
     status = first_status(
+        (jnp.isnan(origin.theta).any(), Status.NOT_CONVERGED),
         (~jnp.isfinite(path.direction).all(), Status.INVALID_INPUT),
         (quantity.curved & ~origin.independent.all(), Status.SINGULAR),
         otherwise=status,
@@ -56,7 +58,7 @@ def minimise(problem: Problem, value: Array) -> tuple[Array, Array, Array]:
     return theta * jnp.where(solved, 1.0, jnp.nan), statistic, status
 
 
-def _status(end: End) -> Array:
+def _status(end: End) -> Scalar:
     return first_status(
         (end.ending == Ending.BLOCKED, Status.OUTSIDE_HULL), (~end.arrived, Status.NOT_CONVERGED)
     )
@@ -67,7 +69,7 @@ def _local(final: bool, operands: tuple[Problem, ConstraintPath]) -> tuple[_Foun
     end = solve_locally(problem, path, doubt.local_controls(problem, final))
     found = _Found(end.optimum, _status(end))
     if final:
-        return found, False
+        return found, jnp.bool_(False)
     unsure = doubt.doubts_end(problem, end) | doubt.doubts_level(problem, end.value)
     return found, unsure & doubt.is_sound(problem, path.direction)
 
@@ -76,8 +78,8 @@ def _global(operands: tuple[Problem, ConstraintPath]) -> _Found:
     problem, path = operands
     origin, level = problem.origin, path.anchor
 
-    def attempt(theta: Array, retreats: Array, tally: Tally) -> Trial:
-        def is_beaten(state: Iterate) -> Array:
+    def attempt(theta: Parameters, retreats: Scalar, tally: Tally) -> Trial:
+        def is_beaten(state: Iterate) -> Scalar:
             return (state.taken > PATIENCE) & (state.value > tally.best.value * 1.001)
 
         start = start_at(problem, theta, retreats, wanted=tally.trials > 0)

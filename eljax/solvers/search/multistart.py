@@ -10,6 +10,7 @@ import numpy as np
 from eljax.base.pytree import Array, select
 from eljax.solvers.profile.problem import MOST_MINIMA
 from eljax.solvers.search.starts import Starts
+from eljax.solvers.shapes import Matrix, Parameters, Scalar, Vector
 
 # Two minima are one within this many standard errors.
 _SAME = 0.02
@@ -22,22 +23,22 @@ _WORK, _LEAST_STEPS = 2e7, 100
 class Trial(NamedTuple):
     """One local search. `value` is inf unless it found a minimum, and `extra` is the caller's."""
 
-    theta: Array
-    value: Array
-    errors: Array  # each parameter's standard error there
-    steps: Array
-    elsewhere: Array  # whether it was given up on its way to a minimum that is not known
+    theta: Parameters
+    value: Scalar
+    errors: Vector  # each parameter's standard error there
+    steps: Scalar
+    elsewhere: Scalar  # whether it was given up on its way to a minimum that is not known
     extra: Any
 
 
 class Minima(NamedTuple):
     """The distinct minima so far, and how many searches reached each."""
 
-    thetas: Array
-    values: Array
-    votes: Array
+    thetas: Matrix
+    values: Vector
+    votes: Vector
 
-    def holds(self, theta: Array, errors: Array) -> Array:
+    def holds(self, theta: Parameters, errors: Vector) -> Vector:
         """Which of them is at `theta`."""
         return (jnp.abs(self.thetas - theta) <= _SAME * errors).all(1) & (self.votes > 0)
 
@@ -57,12 +58,12 @@ class Tally(NamedTuple):
     first: Trial
     best: Trial
     minima: Minima
-    unknown: Array
-    steps: Array
-    trials: Array
+    unknown: Scalar
+    steps: Scalar
+    trials: Scalar
 
 
-def has_seen_all(tally: Tally) -> Array:
+def has_seen_all(tally: Tally) -> Scalar:
     """Whether less than half a basin is expected unseen (Boender and Rinnooy Kan, 1987)."""
     basins = (tally.minima.votes > 0).sum() + tally.unknown
     searches = tally.minima.votes.sum() + tally.unknown
@@ -72,7 +73,7 @@ def has_seen_all(tally: Tally) -> Array:
 def multistart(
     attempt: Callable[[Array, Array, Tally], Trial],
     propose: Callable[[Tally], Starts],
-    start: Array,
+    start: Parameters,
     extra: Any,
     data: Any,
     rounds: int = _MOST_ROUNDS,
@@ -90,12 +91,11 @@ def multistart(
         number, _, before = state
         starts = jax.lax.cond(number == 0, lambda _: own_start, propose, before)
 
-        def unfinished(state: tuple[Array, Tally]) -> Array:
+        def unfinished(state: tuple[Array, Tally]) -> Scalar:
             k, tally = state
-            wanted = ~is_enough(tally) | (
-                k < starts.required + jnp.maximum(starts.least, _LATER_STARTS)
-            )
-            return (k < starts.required) | ((k < starts.count) & wanted & (tally.steps < budget))
+            least = starts.required + jnp.maximum(starts.least, _LATER_STARTS)
+            wanted = ~is_enough(tally) | (k < least)
+            return (k < starts.required) | ((k < starts.total) & wanted & (tally.steps < budget))
 
         def try_next(state: tuple[Array, Tally]) -> tuple[Array, Tally]:
             k, tally = state

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array, select
 from eljax.solvers.profile.derivatives import Optimum
+from eljax.solvers.shapes import Scalar, Vector
 
 # Weak instruments give two or three. More is a failure, and never a silent merger.
 MOST_PIECES = 4
@@ -30,11 +31,11 @@ class Pieces(NamedTuple):
         ends = table.ends._replace(s=jnp.where(used, table.ends.s, jnp.nan))
         return cls(ends, table.reached & used, table.checked | ~used)
 
-    def holding(self, s: Array, slack: Array) -> Array:
+    def holding(self, s: Scalar, slack: Scalar | float) -> Vector:
         """Which pieces hold an offset."""
         return (self.ends.s[:, 0] - slack <= s) & (s <= self.ends.s[:, 1] + slack)
 
-    def including(self, piece: "Pieces", slack: Array) -> tuple["Pieces", Array]:
+    def including(self, piece: "Pieces", slack: Scalar) -> tuple["Pieces", Array]:
         """The table with one more piece, merged with those it touches, and whether it fitted."""
         (low, high), (lows, highs) = piece.ends.s, self.ends.s.T
         touched = (lows - slack <= high) & (low <= highs + slack)

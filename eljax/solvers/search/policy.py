@@ -17,6 +17,7 @@ from eljax.base.pytree import Array, replace
 from eljax.base.status import Status
 from eljax.solvers.implicit import frozen
 from eljax.solvers.settings import Effort, Settings
+from eljax.solvers.shapes import Scalar
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ def escalate(
     return only_where(doubt, thorough, operands, answer)  # type: ignore[no-any-return]
 
 
-def only_where(needed: Array, function: Callable[[Any], T], operands: Any, otherwise: T) -> T:
+def only_where(needed: Scalar, function: Callable[[Any], T], operands: Any, otherwise: T) -> T:
     """`function(operands)` if `needed`. Under `vmap` only the members that need it pay for it.
 
     `lax.cond` would run it for the whole batch, every time.
@@ -53,7 +54,7 @@ def only_where(needed: Array, function: Callable[[Any], T], operands: Any, other
     function = jax.jit(function)  # so that it is traced once
 
     @jax.custom_batching.custom_vmap
-    def choose(needed: Array, operands: Any, otherwise: Any) -> Any:
+    def choose(needed: Scalar, operands: Any, otherwise: Any) -> Any:
         return jax.lax.cond(needed, lambda: function(operands), lambda: otherwise)
 
     @choose.def_vmap
@@ -61,7 +62,7 @@ def only_where(needed: Array, function: Callable[[Any], T], operands: Any, other
         def full(leaf: Array, varies: bool) -> Array:
             return leaf if varies else jnp.broadcast_to(leaf, (size, *jnp.shape(leaf)))
 
-        def serve_next(state: tuple[Array, Any]) -> tuple[Array, Any]:
+        def serve_next(state: tuple[jax.Array, Any]) -> tuple[Array, Any]:
             waiting, answers = state
             k = jnp.argmax(waiting)
             own = jax.tree.map(lambda x, varies: x[k] if varies else x, inputs[1], batched[1])

@@ -16,6 +16,7 @@ from eljax.solvers.search import starts
 from eljax.solvers.search.multistart import Tally, Trial, multistart
 from eljax.solvers.search.policy import escalate
 from eljax.solvers.settings import Settings
+from eljax.solvers.shapes import Matrix, Parameters, Scalar, Vector
 
 # A start fails mostly by its size, so the others span this many powers of ten each way.
 # The screen is no guide to them: it is drawn to the false roots described below.
@@ -32,24 +33,26 @@ _NEARER = 0.1
 
 
 class Root(NamedTuple):
-    theta: Array
+    theta: Parameters
     local: Linearisation
-    status: Array
+    status: Scalar
 
 
-def find_root(model: Any, start: Array, settings: Settings, unique: bool) -> Root:
+def find_root(model: Any, start: Parameters, settings: Settings, unique: bool) -> Root:
     """A root of `model.moments`, without derivatives. With a `unique` one, `start` is trusted."""
     local = functools.partial(_local, unique)
     return escalate(local, None if unique else _global, (model, start, settings), settings.effort)
 
 
-def _leverage(model: Any, theta: Array, whitener: Array) -> Array:
+def _leverage(model: Any, theta: Parameters, whitener: Matrix) -> Scalar:
     """The rows' mean leverage, weighted by itself: about 1 / the rows behind an equation."""
     values, weights = model.moments(theta)
     return dot((dot(whitener, values) ** 2).sum(0) ** 2, weights) / len(values)
 
 
-def _search(model: Any, start: Array, settings: Settings, steps: Array) -> tuple[Root, Array]:
+def _search(
+    model: Any, start: Parameters, settings: Settings, steps: Scalar | int
+) -> tuple[Root, Array]:
     """One search, and whether it ended at a degenerate root."""
     root = Root(*search_root(moments_of, start, model, settings, steps))
     return root, _leverage(model, root.theta, root.local.whitener) > _DEGENERATE
@@ -68,7 +71,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Root:
     search = jax.jit(lambda theta, steps: _search(model, theta, settings, steps))
     last_resort = len(start) + 1.0
 
-    def attempt(theta: Array, _: Array, tally: Tally) -> Trial:
+    def attempt(theta: Parameters, _: Scalar, tally: Tally) -> Trial:
         most = settings.max_steps
         root, degenerate = search(theta, jnp.where(tally.trials == 0, most, min(most, _STEPS)))
         # A scale that enters squared has a mirror image, and the start's signs say which is meant.
@@ -80,15 +83,15 @@ def _global(operands: tuple[Any, Array, Settings]) -> Root:
         value = jnp.where(root.status == Status.CONVERGED, rank + 1 / (1 + 1.0 * votes), jnp.inf)
         return Trial(root.theta, value, errors, jnp.int32(_STEPS // 4), jnp.bool_(False), root)
 
-    def is_enough(tally: Tally) -> Array:
+    def is_enough(tally: Tally) -> Scalar:
         votes = jnp.sort(jnp.where(tally.minima.values < 1, tally.minima.votes, 0))
         return votes[-1] >= votes[:-1].sum() + _LEAD
 
     def propose(tally: Tally) -> starts.Starts:
         others = starts.Starts.of(starts.rescalings(start, _STARTS, _DECADES, start == 0))
-        return others._replace(count=jnp.where(tally.first.value < 1, 0, others.count))
+        return others._replace(total=jnp.where(tally.first.value < 1, 0, others.total))
 
-    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(search, start, 0)[0])
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(search, start, 0)[0])
     first, best, minima, *_ = multistart(attempt, propose, start, blank, model, 2, is_enough)
     equals = jnp.floor(minima.values) == jnp.floor(best.value)
     votes = dot(minima.holds(best.theta, best.errors), minima.votes)
@@ -97,12 +100,12 @@ def _global(operands: tuple[Any, Array, Settings]) -> Root:
     return select(chosen, best.extra, first.extra)  # type: ignore[no-any-return]
 
 
-def reflected_rivals(model: Any, theta: Array, local: Linearisation) -> Rivals:
+def reflected_rivals(model: Any, theta: Parameters, local: Linearisation) -> Rivals:
     """The reflections of a root at which the equations nearly hold again."""
     model, theta, local = frozen((model, theta, local))
     twins, inverse = starts.reflections(theta), pseudo_inverse(local.cov_root)[0]
 
-    def look(twin: Array) -> tuple[Array, Array]:
+    def look(twin: Vector) -> tuple[Array, Array]:
         white = dot(local.whitener, dot(*model.moments(twin)))
         distance = dot(inverse, twin - theta)
         return dot(white, white), dot(distance, distance)

@@ -24,6 +24,7 @@ from eljax.solvers.search import doubt
 from eljax.solvers.search.regions.curves import Curves
 from eljax.solvers.search.regions.marching import Height, march
 from eljax.solvers.search.starts import MOST_STARTS, RETREATS, elsewhere, on_hypothesis
+from eljax.solvers.shapes import Matrix, Parameters, Scalar, Vector
 
 BOUNDARY_POINTS = 128
 # Rays from the estimate, which find its own part and holes in it, and screened points for others.
@@ -42,32 +43,32 @@ class Edge(NamedTuple):
     """Points of a boundary. Moving one `outwards` by s adds (width + fan × s / 2) s of area."""
 
     optima: Optimum
-    points: Array
-    outwards: Array
-    reached: Array  # whether the statistic is at its goal there
-    widths: Array
-    fans: Array
-    hidden: Array  # added to the points: NaN between curves, and inf where one runs off
-    area: Array
-    status: Array
+    points: Matrix
+    outwards: Matrix
+    reached: Vector  # whether the statistic is at its goal there
+    widths: Vector
+    fans: Vector
+    hidden: Matrix  # added to the points: NaN between curves, and inf where one runs off
+    area: Scalar
+    status: Scalar
 
 
 class _Memory(NamedTuple):
     known: LocalModel
-    seed: Array
-    seeded: Array  # whether `known` is from the seed's basin yet
-    basins: Array
-    basin_count: Array
-    steps: Array
-    trying: Array  # whether fresh starts are made
-    discovered: Array
-    failed: Array
+    seed: Vector
+    seeded: Scalar  # whether `known` is from the seed's basin yet
+    basins: Matrix
+    basin_count: Scalar
+    steps: Scalar
+    trying: Scalar  # whether fresh starts are made
+    discovered: Scalar
+    failed: Scalar
 
-    def with_basin(self, found: Array, theta: Array) -> "_Memory":
+    def with_basin(self, found: Scalar, theta: Parameters) -> "_Memory":
         """The first row is the estimate's own basin, which the march may now have left."""
         row = jnp.maximum(self.basin_count, 1)
         changed = self._replace(
-            basins=self.basins.at[row].set(theta),
+            basins=jnp.asarray(self.basins).at[row].set(theta),
             basin_count=row + 1,
             discovered=jnp.bool_(True),
             failed=self.failed | (row >= _MOST_BASINS),
@@ -78,9 +79,9 @@ class _Memory(NamedTuple):
 class _Survey(NamedTuple):
     curves: Curves
     memory: _Memory
-    next_seed: Array
-    backwards: Array
-    unbounded: Array
+    next_seed: Scalar
+    backwards: Scalar
+    unbounded: Scalar
 
 
 def follow_edges(operands: tuple[Problem, Array]) -> Edge:
@@ -141,22 +142,24 @@ def follow_edges(operands: tuple[Problem, Array]) -> Edge:
     return _thinned(curves, origin.level, axes, goal, unbounded, status)
 
 
-def _to_plane(axes: Array, offset: Array) -> Array:
+def _to_plane(axes: Matrix, offset: Vector) -> Vector:
     first = offset[0] / axes[0, 0]
     return jnp.stack([first, (offset[1] - axes[1, 0] * first) / axes[1, 1]])
 
 
 def _profile_at(
-    problem: Problem, goal: Array, axes: Array, point: Array, memory: _Memory, first_try: Array
+    problem: Problem, goal: Scalar, axes: Matrix, point: Vector, memory: _Memory, first_try: Scalar
 ) -> tuple[Height, _Memory]:
     """The profile at a point of the plane."""
     origin = problem.origin
     level = origin.level + dot(axes, point)
-    points, usual, fresh = memory.seed[None], 1, 0
+    points = memory.seed[None]
+    usual: Array | int = 1
+    fresh: Array | int = 0
     if doubt.has_rival_basins(problem):
         due = first_try & memory.trying & memory.seeded & (memory.steps % _TRY_EVERY == 0)
 
-        def fresh_starts() -> Array:
+        def fresh_starts() -> Matrix:
             starts = on_hypothesis(problem, level, memory.seed, goal - origin.value)
             # The screen's best two always, and the rest by turns.
             turn = 1 + 2 * (memory.steps // _TRY_EVERY % (MOST_STARTS // 2))
@@ -166,20 +169,19 @@ def _profile_at(
         usual, fresh = 1 + memory.basin_count, due * _FRESH
         points = jnp.vstack([points, memory.basins, starts])
 
-    def hopeless(state: Iterate) -> Array:
+    def hopeless(state: Iterate) -> Scalar:
         return (state.taken > 3) & (state.here.value > goal + _HOPELESS)
 
-    def search(k: Array, state: Any) -> Any:
+    controls = Controls(problem.settings.max_steps, hopeless)
+
+    def search(k: Scalar, state: Any) -> Any:
         best, known, lowest_usual, failed = state
         row = jnp.where(k < usual, k, len(points) - _FRESH + k - usual)
         start = start_at(problem, points[row], RETREATS * (k > 0), (k > 0) | ~memory.seeded)
         base = select(k == 0, memory.known, first_model(problem))
-        path = ConstraintPath(
-            level, jnp.where(start.wanted, problem.quantity(points[row]), base.level) - level
-        )
-        end = solve_locally(
-            problem, path, Controls(problem.settings.max_steps, hopeless), start, base
-        )
+        first_level = jnp.where(start.wanted, problem.quantity(points[row]), base.level)
+        path = ConstraintPath(level, first_level - level)
+        end = solve_locally(problem, path, controls, start, base)
         if origin.has_free_directions:
             end = past_kinks(problem, path, end)
         lower = end.arrived & (end.value < best.value - 1e-6)
@@ -204,16 +206,12 @@ def _profile_at(
     ).with_basin(discovered, best.theta)
     moves, height = dot(known.cheapest, axes), goal - origin.value
     hessian = dot(moves.T, dot(known.hessian, moves))
-    return Height(
-        (best.value - goal) / height,
-        dot(best.constraint_multipliers, axes) / height,
-        hessian / height,
-        best,
-    ), memory
+    gradient = dot(best.constraint_multipliers, axes)
+    return Height((best.value - goal) / height, gradient / height, hessian / height, best), memory
 
 
 def _thinned(
-    curves: Curves, centre: Array, axes: Array, goal: Array, unbounded: Array, status: Array
+    curves: Curves, centre: Vector, axes: Matrix, goal: Scalar, unbounded: Scalar, status: Scalar
 ) -> Edge:
     """The curves in a fixed number of points."""
     valid = curves.labels >= 0
@@ -222,7 +220,7 @@ def _thinned(
     chosen = jnp.searchsorted(ranks, slots * total // BOUNDARY_POINTS)
     nearest = (ranks * BOUNDARY_POINTS + jnp.maximum(total // 2, BOUNDARY_POINTS - 1)) // total
 
-    def gathered(amounts: Array) -> Array:
+    def gathered(amounts: Vector) -> Vector:
         zeros = jnp.zeros(BOUNDARY_POINTS)
         return zeros.at[nearest.clip(0, BOUNDARY_POINTS - 1)].add(valid * amounts)
 
@@ -232,9 +230,8 @@ def _thinned(
     optima = jax.tree.map(lambda x: x[chosen], curves.notes)
     normals = dot(optima.constraint_multipliers, axes)
     normals /= jnp.sqrt((normals**2).sum(1, keepdims=True))
-    reached = (
-        (jnp.abs(optima.value - goal) < 0.1 * goal) & jnp.isfinite(normals).all(1) & ~unbounded
-    )
+    reached = (jnp.abs(optima.value - goal) < 0.1 * goal) & jnp.isfinite(normals).all(1)
+    reached &= ~unbounded
 
     sizes = jnp.sqrt((curves.points**2).sum(1))
     far = unbounded & (sizes[chosen] > _DRAWN * jnp.maximum(sizes[labels], 1.0))

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from eljax.base.pytree import Array
 from eljax.solvers.profile.local_model import length
+from eljax.solvers.shapes import Matrix, Scalar, Vector
 
 MOST_POINTS = 2048
 # A chord along which the curve turns by more radians than this has a corner, and is no arc.
@@ -18,11 +18,11 @@ _RESOLUTION = 5e-3
 class Curves(NamedTuple):
     """Points of curves, with the set on their left. The last row is scratch space."""
 
-    points: Array
-    turns: Array  # the angle by which the curve turns just before each point
-    labels: Array  # the index of each point's curve, or −1
+    points: Matrix
+    turns: Vector  # the angle by which the curve turns just before each point
+    labels: Vector  # the index of each point's curve, or −1
     notes: Any
-    used: Array
+    used: Scalar
 
     @classmethod
     def empty(cls, note: Any) -> "Curves":
@@ -32,30 +32,30 @@ class Curves(NamedTuple):
         return cls(jnp.zeros((size, 2)), jnp.zeros(size), labels, notes, jnp.int32(0))
 
     @property
-    def following(self) -> Array:
+    def following(self) -> Vector:
         """For each point, the index of the next on its curve, round to the first."""
         index = jnp.arange(len(self.labels))
         first = jax.lax.cummax(jnp.where(self.labels != jnp.roll(self.labels, 1), index, 0))
         return jnp.where(self.labels == jnp.roll(self.labels, -1), index + 1, first) % len(index)
 
     @property
-    def chords(self) -> Array:
+    def chords(self) -> Matrix:
         return jnp.where((self.labels >= 0)[:, None], self.points[self.following] - self.points, 0)
 
     @property
-    def area(self) -> Array:
+    def area(self) -> Scalar:
         """The polygons' signed areas, and the circular segments beyond their smooth chords."""
         chords, turns = self.chords, self.turns[self.following]
         turns = jnp.where(jnp.abs(turns) <= _SMOOTH_TURN, turns, 0.0)
         swept = self.points[:, 0] * chords[:, 1] - self.points[:, 1] * chords[:, 0]
         return (swept / 2 + (chords**2).sum(1) * turns / 12).sum()
 
-    def encloses(self, point: Array) -> Array:
+    def encloses(self, point: Vector) -> Scalar:
         """By the parity of the crossings of a ray to the right."""
         (x, y), (dx, dy) = (self.points - point).T, self.chords.T
         return (((y > 0) != (y + dy > 0)) & ((x * dy - y * dx) * dy > 0)).sum() % 2 == 1
 
-    def passes(self, point: Array) -> Array:
+    def passes(self, point: Vector) -> Scalar:
         """Whether a curve goes through a point, as far as its chords can tell."""
         chords, offsets = self.chords, point - self.points
         squares = (chords**2).sum(1)
@@ -63,4 +63,4 @@ class Curves(NamedTuple):
         misses = ((offsets - shares[:, None] * chords) ** 2).sum(1)
         slack = squares / 400 + (_RESOLUTION * jnp.maximum(length(point), 1.0)) ** 2
         last = self.labels != jnp.roll(self.labels, -1)  # whose chord, on an open curve, is none
-        return ((self.labels >= 0) & (misses < slack) & ~(last & (squares > 1))).any()
+        return jnp.any((self.labels >= 0) & (misses < slack) & ~(last & (squares > 1)))

@@ -1,5 +1,6 @@
 """Following the edge of a plane set, given how far each point's value is above a level.
 
+This is predictor–corrector curve tracing (Allgower and Georg, 1990).
 Each new point is where the edge crosses a small circle about the last one. Derivatives only
 guide that search, so it turns corners of any sharpness, and follows an edge at which the value
 jumps. Lengths are in units of the set's expected radius.
@@ -17,6 +18,7 @@ from eljax.solvers.linalg import dot
 from eljax.solvers.profile.local_model import length
 from eljax.solvers.profile.trust_region import rising_root
 from eljax.solvers.search.regions.curves import MOST_POINTS, Curves
+from eljax.solvers.shapes import Scalar, Vector
 
 # The angle in radians that a step aims to turn by, and the most that it may away from a corner.
 _TURN, _MOST_TURN = 0.1, 0.2
@@ -58,45 +60,45 @@ Evaluate = Callable[[Array, Any, Array], tuple[Height, Any]]
 class Outcome(NamedTuple):
     """At most one holds. If none does, there was no new curve."""
 
-    closed: Array
-    escaped: Array
-    stuck: Array
-    sunk: Array  # the value fell away, and the march found itself inside the set
+    closed: Scalar
+    escaped: Scalar
+    stuck: Scalar
+    sunk: Scalar  # the value fell away, and the march found itself inside the set
 
 
-class _Pen(NamedTuple):
+class _Cursor(NamedTuple):
     """The last point of the edge, its direction and curvature there, and the next step's length."""
 
-    point: Array
-    heading: Array  # not reduced, so that it counts whole turns
-    curvature: Array
-    step: Array
-    usual_step: Array
-    width: Array  # of the set, roughly
-    reversals: Array
+    point: Vector
+    heading: Scalar  # not reduced, so that it counts whole turns
+    curvature: Scalar
+    step: Scalar
+    usual_step: Scalar
+    width: Scalar  # of the set, roughly
+    reversals: Scalar
 
     @property
-    def size(self) -> Array:
+    def size(self) -> Scalar:
         return jnp.maximum(length(self.point), 1.0)
 
     @property
-    def natural_step(self) -> Array:
+    def natural_step(self) -> Scalar:
         longest = self.size * jnp.where(self.size > _FAR, _LONGEST_FAR, _LONGEST)
         return jnp.clip(_TURN / jnp.abs(self.curvature), _SHORTEST * self.size, longest)
 
     @property
-    def at_corner(self) -> Array:
+    def at_corner(self) -> Scalar:
         return (self.step <= _CORNER * self.usual_step) | (self.reversals > 0)
 
 
 class _March(NamedTuple):
     curves: Curves
     memory: Any
-    pen: _Pen
-    headings: Array
-    tries: Array
+    at: _Cursor
+    headings: Vector
+    tries: Scalar
     outcome: Outcome
-    done: Array
+    done: Scalar
 
 
 def march(
@@ -104,9 +106,9 @@ def march(
     interrupted: Callable[[Any], Array],
     curves: Curves,
     memory: Any,
-    seed: Array,
-    heading: Array,
-    backwards: Array,
+    seed: Vector,
+    heading: Scalar,
+    backwards: Scalar,
     may_sink: bool,
 ) -> tuple[Curves, Any, Outcome]:
     """Go from `seed` along `heading` to the edge, and follow that until it closes or escapes."""
@@ -114,41 +116,39 @@ def march(
 
     def advance(state: _March) -> _March:
         curves, on_ray = state.curves, state.tries == 0
-        pen, found, height, memory = _step(evaluate, state.memory, state.pen, sense, on_ray)
-        found &= ~(on_ray & ~backwards & curves.passes(pen.point))
-        rejoined = _rejoins(curves, state.headings, first, pen.point, pen.heading, state.pen.step)
+        at, found, height, memory = _step(evaluate, state.memory, state.at, sense, on_ray)
+        found &= ~(on_ray & ~backwards & curves.passes(at.point))
+        rejoined = _rejoins(curves, state.headings, first, at.point, at.heading, state.at.step)
         closed = found & (rejoined >= 0)
         row = jnp.where(found & ~closed, curves.used, MOST_POINTS)
-        index, labels = jnp.arange(MOST_POINTS + 1), curves.labels.at[row].set(first)
-        dropped = (closed & (index >= first) & (index < rejoined)) | (index == MOST_POINTS)
-        curves = Curves(
-            curves.points.at[row].set(pen.point),
-            curves.turns.at[row].set(jnp.where(on_ray, 0.0, pen.heading - state.pen.heading)),
-            jnp.where(dropped, -1, labels),
-            jax.tree.map(lambda x, note: x.at[row].set(note), curves.notes, height.note),
-            curves.used + (row < MOST_POINTS),
+        turn = jnp.where(on_ray, 0.0, at.heading - state.at.heading)
+        entry = at.heading, at.point, turn, first, height.note
+        headings, points, turns, labels, notes = jax.tree.map(
+            lambda table, x: table.at[row].set(x), (state.headings, *curves[:4]), entry
         )
-        escaped = pen.size > _ESCAPED
-        stuck = (pen.reversals > _MOST_REVERSALS) | (curves.used >= MOST_POINTS)
+        index = jnp.arange(MOST_POINTS + 1)
+        dropped = (closed & (index >= first) & (index < rejoined)) | (index == MOST_POINTS)
+        used = curves.used + (row < MOST_POINTS)
+        curves = Curves(points, turns, jnp.where(dropped, -1, labels), notes, used)
+        escaped = at.size > _ESCAPED
+        stuck = (at.reversals > _MOST_REVERSALS) | (curves.used >= MOST_POINTS)
         stuck |= state.tries > 2 * MOST_POINTS
-        sunk = may_sink & (pen.reversals > 1) & (height.excess < 0)
+        sunk = may_sink & (at.reversals > 1) & (height.excess < 0)
         outcome = Outcome(closed, escaped, stuck & ~escaped & ~sunk, sunk & ~escaped)
         done = closed | escaped | stuck | sunk | (on_ray & ~found) | interrupted(memory)
-        headings = state.headings.at[row].set(pen.heading)
-        return _March(curves, memory, pen, headings, state.tries + 1, outcome, done)
+        return _March(curves, memory, at, headings, state.tries + 1, outcome, done)
 
     no, count, one = jnp.bool_(False), jnp.int32(0), jnp.ones(())
-    pen = _Pen(seed, heading, jnp.zeros(()), one, one, one, count)
-    state = _March(
-        curves, memory, pen, jnp.zeros(MOST_POINTS + 1), count, Outcome(no, no, no, no), no
-    )
+    at = _Cursor(seed, heading, jnp.zeros(()), one, one, one, count)
+    headings = jnp.zeros(MOST_POINTS + 1)
+    state = _March(curves, memory, at, headings, count, Outcome(no, no, no, no), no)
     state = jax.lax.while_loop(lambda state: ~state.done, advance, state)
     return state.curves, state.memory, state.outcome
 
 
 def _rejoins(
-    curves: Curves, headings: Array, first: Array, point: Array, heading: Array, step: Array
-) -> Array:
+    curves: Curves, headings: Vector, first: Scalar, point: Vector, heading: Scalar, step: Scalar
+) -> Scalar:
     """The curve's own point to which it has come back after one whole turn, or −1."""
     index = jnp.arange(MOST_POINTS + 1)
     gaps = jnp.sqrt(((curves.points - point) ** 2).sum(1))
@@ -160,56 +160,51 @@ def _rejoins(
 
 
 def _step(
-    evaluate: Evaluate, memory: Any, pen: _Pen, sense: Array, on_ray: Array
-) -> tuple[_Pen, Array, Height, Any]:
+    evaluate: Evaluate, memory: Any, at: _Cursor, sense: Scalar, on_ray: Scalar
+) -> tuple[_Cursor, Array, Height, Any]:
     """Try one step, and say whether it gave a point. On a circle, t is the angle outwards."""
 
-    def place(t: Array) -> Array:
-        angle = pen.heading - jnp.where(on_ray, 0.0, sense * t)
-        return pen.point + jnp.where(on_ray, t, pen.step) * _unit(angle)
+    def place(t: Scalar) -> Vector:
+        angle = at.heading - jnp.where(on_ray, 0.0, sense * t)
+        return at.point + jnp.where(on_ray, t, at.step) * _unit(angle)
 
-    widest = jnp.where(pen.at_corner, np.pi - _MOST_TURN, _MOST_TURN)
+    widest = jnp.where(at.at_corner, np.pi - _MOST_TURN, _MOST_TURN)
     bounds = jnp.where(on_ray, np.array([0.0, 3 * _ESCAPED]), np.array([-1, 1]) * widest)
-    guess = jnp.clip(-pen.curvature * pen.step / 2, -_TURN, _TURN)
+    guess = jnp.clip(-at.curvature * at.step / 2, -_TURN, _TURN)
     t, found, height, memory = _crossing(evaluate, memory, place, guess, bounds, on_ray)
 
-    chord = pen.heading + sense * jnp.where(on_ray, np.pi / 2, -t)
+    chord = at.heading + sense * jnp.where(on_ray, np.pi / 2, -t)
     tangent = jnp.arctan2(height.gradient[1], height.gradient[0]) + sense * np.pi / 2
     smooth = jnp.isfinite(tangent)
     bend = jnp.where(smooth, (tangent - chord + np.pi) % (2 * np.pi) - np.pi, 0.0)
-    miss = jnp.where(
-        smooth, (jnp.abs(t - guess) + jnp.abs(bend)) * pen.step * length(height.gradient), 0.0
-    )
-    found &= on_ray | pen.at_corner | ((jnp.abs(bend) < _MOST_TURN) & (miss < _MOST_MISS))
+    steepness = length(height.gradient)
+    miss = jnp.where(smooth, (jnp.abs(t - guess) + jnp.abs(bend)) * at.step * steepness, 0.0)
+    found &= on_ray | at.at_corner | ((jnp.abs(bend) < _MOST_TURN) & (miss < _MOST_MISS))
     along = _unit(chord + bend)
-    width: Array = jnp.where(on_ray, t, pen.width)
-    width = jnp.where(smooth, 1 / length(height.gradient), width)
-    curvature = dot(along, dot(height.hessian, along)) / length(height.gradient)
-    moved = pen._replace(point=place(t), heading=chord + bend, width=width, reversals=jnp.int32(0))
+    width: Array = jnp.where(on_ray, t, at.width)
+    width = jnp.where(smooth, 1 / steepness, width)
+    curvature = dot(along, dot(height.hessian, along)) / steepness
+    moved = at._replace(point=place(t), heading=chord + bend, width=width, reversals=jnp.int32(0))
     moved = moved._replace(curvature=jnp.where(smooth, curvature, 0.0))
-    longer = pen.step * jnp.clip(
-        jnp.where(smooth, jnp.cbrt(_MISS / miss), _TURN / jnp.abs(t)), 0.5, 3
-    )
-    step = jnp.fmin(jnp.where(on_ray, jnp.nan, longer), moved.natural_step)
+    growth = jnp.where(smooth, jnp.cbrt(_MISS / miss), _TURN / jnp.abs(t)).clip(0.5, 3)
+    step = jnp.fmin(jnp.where(on_ray, jnp.nan, at.step * growth), moved.natural_step)
     # The memory of longer steps keeps the march from creeping up to a corner for ever.
-    usual = jnp.clip(0.7 * pen.usual_step, step, moved.natural_step)
+    usual = jnp.clip(0.7 * at.usual_step, step, moved.natural_step)
     moved = moved._replace(step=step, usual_step=jnp.where(smooth, usual, moved.natural_step))
     too_thin = width * moved.size < _THINNEST
     found &= ~(too_thin & on_ray)
     cut = moved._replace(heading=moved.heading + sense * np.pi, curvature=-moved.curvature)
-    moved = select(too_thin & (width < 0.99 * pen.width) & ~pen.at_corner, cut, moved)
+    moved = select(too_thin & (width < 0.99 * at.width) & ~at.at_corner, cut, moved)
 
     # At the tip of an arm or a crack that is too thin to see, the edge goes straight back.
-    back = sense * jnp.where(height.excess > 0, np.pi, -np.pi) * (pen.reversals == 0)
-    turned = pen._replace(
-        heading=pen.heading + back, step=3 * pen.step, reversals=pen.reversals + 1
-    )
-    retry = select(pen.at_corner, turned, pen._replace(step=pen.step / 4))
+    back = sense * jnp.where(height.excess > 0, np.pi, -np.pi) * (at.reversals == 0)
+    turned = at._replace(heading=at.heading + back, step=3 * at.step, reversals=at.reversals + 1)
+    retry = select(at.at_corner, turned, at._replace(step=at.step / 4))
     runs_off = on_ray & (height.excess < 0) & (t > _ESCAPED)
     return select(found | runs_off, moved, retry), found, height, memory
 
 
-def _unit(angle: Array) -> Array:
+def _unit(angle: Scalar) -> Vector:
     return jnp.stack([jnp.cos(angle), jnp.sin(angle)])
 
 
@@ -217,9 +212,9 @@ def _crossing(
     evaluate: Evaluate,
     memory: Any,
     place: Callable[[Array], Array],
-    guess: Array,
-    bounds: Array,
-    on_ray: Array,
+    guess: Scalar,
+    bounds: Vector,
+    on_ray: Scalar,
 ) -> tuple[Array, Array, Height, Any]:
     """The t within `bounds` at which `place(t)` leaves the set, and whether there is one.
 
@@ -246,10 +241,10 @@ def _crossing(
         ahead = jnp.clip(t + move, *bounds)
         bracketed = (inside <= ahead) & (ahead <= outside) & ~jnp.isnan(newton)
         ahead = jnp.where(bracketed | jnp.isinf(outside - inside), ahead, (inside + outside) / 2)
-        smooth = (
-            (jnp.abs(newton) < _NEWTON * scale) & (jnp.abs(height.excess) < _NEAR) & (slope > 0)
-        )
-        smooth &= dips | (curvature <= 0)  # or it is a valley that stays above the level
+        smooth = (jnp.abs(newton) < _NEWTON * scale) & (jnp.abs(height.excess) < _NEAR)
+        smooth &= (slope > 0) & (
+            dips | (curvature <= 0)
+        )  # or it is a valley that stays above the level
         found = smooth | (outside - inside < scale * _BRACKET ** jnp.where(slope > 0, 2, 1))
         gradient = height.gradient + dot(height.hessian, velocity) * (ahead - t)
         height = height._replace(gradient=jnp.where(smooth, gradient, jnp.nan))
@@ -257,7 +252,7 @@ def _crossing(
         return ahead, inside, outside, found, done, count + 1, height, memory
 
     shapes = jax.eval_shape(evaluate, jnp.zeros(2), memory, on_ray)[0]
-    blank, no = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes), jnp.bool_(False)
+    blank, no = jax.tree.map(jnp.zeros_like, shapes), jnp.bool_(False)
     far = jnp.full((), jnp.inf)
     state = guess, -far, far, no, no, jnp.int32(0), blank, memory
     t, _, _, found, *_, height, memory = jax.lax.while_loop(lambda s: ~s[4], advance, state)

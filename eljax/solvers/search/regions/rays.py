@@ -22,6 +22,7 @@ from eljax.solvers.profile.problem import Problem
 from eljax.solvers.search import doubt
 from eljax.solvers.search.policy import escalate
 from eljax.solvers.search.regions.contours import BOUNDARY_POINTS, Edge, follow_edges
+from eljax.solvers.shapes import Scalar, Vector
 
 _RAYS = 64
 _ANGLE = 2 * np.pi / _RAYS
@@ -33,12 +34,12 @@ _SMOOTH = 0.01
 _CONCAVE = 3 * doubt.CONCAVE
 
 
-def outline(problem: Problem, goal: Array) -> tuple[Array, Array, Array]:
+def outline(problem: Problem, goal: Scalar) -> tuple[Array, Array, Array]:
     """The boundary, the area and a status. Rows of NaN part the curves, and points may repeat."""
     objective, quantity, origin = problem.objective, problem.quantity, problem.origin
     edge = escalate(_local, follow_edges, (problem, goal), problem.settings.effort)
 
-    def shift(item: tuple[Optimum, Array, Array, Array]) -> Array:
+    def shift(item: tuple[Optimum, Array, Array, Array]) -> Scalar:
         optimum, point, outwards, reached = item
         path = ConstraintPath(point, outwards, goal)
         return with_derivatives(objective, quantity, origin, path, optimum, reached).s
@@ -47,7 +48,11 @@ def outline(problem: Problem, goal: Array) -> tuple[Array, Array, Array]:
     shifts = jax.lax.map(shift, (edge.optima, edge.points, edge.outwards, edge.reached))
     area = edge.area + dot(edge.widths + edge.fans * shifts / 2, shifts)
     boundary = (edge.points + shifts[:, None] * edge.outwards) + edge.hidden
-    status = first_status((~origin.independent.all(), Status.SINGULAR), otherwise=edge.status)
+    status = first_status(
+        (jnp.isnan(origin.theta).any(), Status.NOT_CONVERGED),
+        (~jnp.all(origin.independent), Status.SINGULAR),
+        otherwise=edge.status,
+    )
     return boundary, area, status
 
 
@@ -56,7 +61,7 @@ def _local(operands: tuple[Problem, Array]) -> tuple[Edge, Array]:
     origin, axes = problem.origin, problem.origin.axes
     outwards, cell = cross(_DIRECTIONS, axes), axes[0, 0] * axes[1, 1]
 
-    def follow_ray(direction: Array) -> Any:
+    def follow_ray(direction: Vector) -> Any:
         path = ConstraintPath(origin.level, direction, goal)
         end = solve_locally(problem, path, doubt.local_controls(problem, final=False))
         return end.optimum, doubt.doubts_end(problem, end, _CONCAVE)
