@@ -31,8 +31,10 @@ def solve_warm(
 ) -> tuple[Multiplier, Array, Array, Array]:
     """The multiplier, each row's λᵀg, the statistic (inf on failure) and the error left in it."""
     z = row_scores(values, weights, guess.value)
-    lowest = z.min()
-    shrink = jnp.where(lowest > divergence.lowest, 1.0, 0.9 * divergence.lowest / lowest)
+    # The masses of a solution add up to at most the weights. A guess far from that is shrunk.
+    lowest, total = z.min(), dot(weights, divergence.slope(z))
+    near = (lowest > divergence.lowest) & (total < 4 * weights.sum())
+    shrink = jnp.where(near, 1.0, 0.9 / jnp.maximum(-lowest, 0.9))
     white = OwnColumns.of(values, weights, guess.whitener)
     ascent = ascend(white, weights, shrink * z, divergence, goal, limit)
     multiplier = shrink * guess.value + dot(ascent.moved, guess.whitener)

@@ -168,6 +168,11 @@ def propose_step(
         # A logarithm still runs away in the last steps before the edge of its domain.
         running = (bound_radius < _EDGE_STEP) & (bound_radius > _LEVEL * jnp.abs(s) * precision)
         unbounded = ((s * unit > FAR) & (level | blocked)) | running | jnp.isinf(goal)
+        if not problem.quantity.curved:
+            # The nuisance may run off much faster, and then keeps the quantity from following.
+            errors = jnp.sqrt((problem.origin.cov_root**2).sum(1))
+            gone = (jnp.abs(here.theta - problem.origin.theta) > FAR * errors).any()
+            unbounded |= gone & level & (s * unit > FAR**0.5)
         unbounded &= here.value < goal
     decrement = jnp.where(jnp.isnan(length(free + bound)), jnp.nan, decrement)
     state = state._replace(nuisance_step=free, constraint_step=bound, s_step=s_step)

@@ -8,7 +8,7 @@ from eljax.solvers.linalg import cross, dot, pseudo_inverse
 from eljax.solvers.profile.continuation import Controls
 from eljax.solvers.profile.local import End
 from eljax.solvers.profile.problem import Problem
-from eljax.solvers.search.starts import involved_root, sphere
+from eljax.solvers.search.starts import extremes, involved_root, sphere
 from eljax.solvers.shapes import Matrix, Scalar
 
 # A local search that needs more steps than this is in doubt anyway, and must not hold up a batch.
@@ -83,6 +83,7 @@ def doubts_level(problem: Problem, value: Scalar) -> Scalar:
     origin, cov_root = problem.origin, involved_root(problem)
     radius = _WIDER * jnp.sqrt(jnp.abs(value - origin.value))
     probes = origin.theta + cross(radius * sphere(_PROBES, cov_root.shape[1]), cov_root)
+    probes = jnp.vstack([probes, extremes(problem, radius)])
     slopes = jax.vmap(lambda theta: dot(problem.quantity.jacobian(theta), origin.cov_root))(probes)
     here, there = ((x**2).sum(-1) ** 0.5 for x in (origin.slopes, slopes))
     straight = (slopes * origin.slopes).sum(-1) >= _TURN * here * there

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from eljax.base.pytree import Array, select
 from eljax.base.status import Status
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import dot, map_directions, pseudo_inverse
-from eljax.solvers.profile.problem import Rivals
+from eljax.solvers.profile.problem import MOST_MINIMA, Rivals
 from eljax.solvers.roots import Linearisation, moments_of, search_root
 from eljax.solvers.search import starts
 from eljax.solvers.search.multistart import Tally, Trial, multistart
@@ -30,6 +31,10 @@ _STEPS = 40
 _DEGENERATE = 0.5
 # A reflection is a rival if the equations are this much nearer to holding than their slopes say.
 _NEARER = 0.1
+# One equation's sign is looked at so many standard errors away, each about 1.45 times the last.
+_SCAN = np.geomspace(2, 1e4, 24)
+# Halvings that place a change of sign well enough to tell a period, which holds to the share next.
+_BISECTIONS, _PERIOD = 40, 1e-6
 
 
 class Root(NamedTuple):
@@ -101,9 +106,11 @@ def _global(operands: tuple[Any, Array, Settings]) -> Root:
 
 
 def reflected_rivals(model: Any, theta: Parameters, local: Linearisation) -> Rivals:
-    """The reflections of a root at which the equations nearly hold again."""
+    """The reflections of a root, and one equation's other roots, where the equations hold again."""
     model, theta, local = frozen((model, theta, local))
     twins, inverse = starts.reflections(theta), pseudo_inverse(local.cov_root)[0]
+    if len(theta) == 1:
+        twins = _other_roots(model, theta[0], jnp.abs(local.cov_root[0, 0]))[:, None]
 
     def look(twin: Vector) -> tuple[Array, Array]:
         white = dot(local.whitener, dot(*model.moments(twin)))
@@ -113,4 +120,47 @@ def reflected_rivals(model: Any, theta: Parameters, local: Linearisation) -> Riv
     values, wald = map_directions(look, twins, jax.eval_shape(model.moments, theta)[0].size)
     values = jnp.where(values < _NEARER * wald, values, jnp.inf)
     # Each is only near a minimum, which may be a root.
-    return Rivals(twins, jnp.where(jnp.isinf(values), jnp.inf, 0.0), values.min() / 4)
+    return Rivals(
+        jnp.nan_to_num(twins), jnp.where(jnp.isinf(values), jnp.inf, 0.0), values.min() / 4
+    )
+
+
+def _other_roots(model: Any, root: Scalar, error: Scalar) -> Vector:
+    """Minus the root, and the nearest changes of sign, padded with NaN.
+
+    A periodic equation has none: its parameter is an angle, and each turn would repeat the first.
+    """
+
+    def rows(x: Scalar) -> Matrix:
+        values, weights = model.moments(x[None])
+        return values * weights  # type: ignore[no-any-return]
+
+    grid = root + error * np.stack([-_SCAN, _SCAN], axis=1).ravel()
+    cells = jax.eval_shape(rows, root).size
+    totals, own = map_directions(lambda x: rows(x).sum(), grid, cells), rows(root)
+    crosses = totals[:-2] * totals[2:] < 0
+    nearest = jnp.argsort(~crosses)[:MOST_MINIMA]
+
+    def bisect(k: Scalar, state: tuple[jax.Array, Scalar]) -> tuple[Array, Array]:
+        near, far = nearest[k], nearest[k] + 2
+
+        def halve(bracket: tuple[Array, ...]) -> tuple[Array, ...]:
+            low, high, _, count = bracket
+            middle = (low + high) / 2
+            total = rows(middle).sum()
+            same = total * totals[near] > 0
+            return jnp.where(same, middle, low), jnp.where(same, high, middle), total, count + 1
+
+        # Across a pole the total grows without bound, and there is no root.
+        bound = 100 * (jnp.abs(totals[near]) + jnp.abs(totals[far]))
+        x, _, total, _ = jax.lax.while_loop(
+            lambda bracket: (bracket[3] < _BISECTIONS) & (jnp.abs(bracket[2]) < bound),
+            halve,
+            (grid[near], grid[far], totals[near], jnp.int32(0)),
+        )
+        repeats = jnp.abs(rows(2 * x - root) - own).sum() < _PERIOD * jnp.abs(own).sum()
+        return state[0].at[k].set(jnp.where(jnp.abs(total) < bound, x, jnp.nan)), state[1] | repeats
+
+    start = jnp.full(MOST_MINIMA, jnp.nan), jnp.bool_(False)
+    found, periodic = jax.lax.fori_loop(0, jnp.minimum(crosses.sum(), MOST_MINIMA), bisect, start)
+    return jnp.where(periodic, jnp.nan, jnp.append(-root, found))

@@ -175,6 +175,16 @@ def involved_root(problem: Problem) -> Matrix:
     return cross(problem.origin.cov_root, dot(whiten(rows)[0], rows))
 
 
+def extremes(problem: Problem, radius: Scalar) -> Matrix:
+    """Where each parameter that the quantity reads is least and greatest on a Wald ellipsoid.
+
+    A branch of a function such as max(a, b, c) may win only there, and a cloud would miss it.
+    """
+    rows = problem.origin.cov_root[problem.quantity.involved]
+    rows /= jnp.maximum(jnp.sqrt((rows**2).sum(1, keepdims=True)), 1e-300)
+    return problem.origin.theta + cross(radius * jnp.vstack([rows, -rows]), problem.origin.cov_root)
+
+
 def on_hypothesis(problem: Problem, level: Vector, centre: Vector, height: Scalar) -> Matrix:
     """Starts where the quantity has its `level`, about a point whose statistic is `height` up."""
     objective, quantity, origin = problem.objective, problem.quantity, problem.origin
@@ -191,6 +201,7 @@ def on_hypothesis(problem: Problem, level: Vector, centre: Vector, height: Scala
     points = interleaved(third, near, projective_cloud(chart, height, _CLOUD))
     reached: Array | bool = True
     if quantity.curved:
+        points = jnp.vstack([points, extremes(problem, 1.25 * radius)])
         points, reached = jax.vmap(lambda theta: _project(problem, level, theta))(points)
     values = jnp.where(reached, screened(objective, points), jnp.inf)
     return points[in_order(points, values, chart)[:MOST_STARTS]]
@@ -234,6 +245,8 @@ def elsewhere(problem: Problem, goal: Scalar, count: int) -> tuple[Array, Array]
     cov_root = involved_root(problem) if problem.quantity.curved else origin.cov_root
     near = shells(origin.theta, cov_root, radius / 2, 1.5 * radius, 2 * _CLOUD)
     points = interleaved(projective_cloud(chart, height, 2 * _CLOUD), near)
+    if problem.quantity.curved:
+        points = jnp.vstack([points, extremes(problem, radius)])
     values = screened(objective, jnp.vstack([origin.theta, points]))
     # The screen is only a rough guide to the statistic, so it is given room.
     hopeful = values[1:] < values[0] + 1.5 * height + 1

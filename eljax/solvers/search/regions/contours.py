@@ -229,6 +229,8 @@ def _thinned(
     points, labels = curves.points[chosen], curves.labels[chosen]
     optima = jax.tree.map(lambda x: x[chosen], curves.notes)
     normals = dot(optima.constraint_multipliers, axes)
+    across = curves.chords[chosen, ::-1] * np.array([[1, -1]])  # serves on a kink
+    normals = jnp.where(jnp.isfinite(normals), normals, across)
     normals /= jnp.sqrt((normals**2).sum(1, keepdims=True))
     reached = (jnp.abs(optima.value - goal) < 0.1 * goal) & jnp.isfinite(normals).all(1)
     reached &= ~unbounded
