@@ -1,0 +1,1 @@
+"""Tests, intervals, regions and summaries, with their tables and plots."""
