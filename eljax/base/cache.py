@@ -10,10 +10,6 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from jax.extend.core import Jaxpr
-
-from eljax.base.tracing.jaxprs import equations
-
 T = TypeVar("T")
 
 # On a CPU an equation holds about 8 kB and at most 0.2 maps: in all, 0.8 GB and 20,000 maps.
@@ -36,12 +32,12 @@ _clock = itertools.count()
 _lock = threading.Lock()
 
 
-def cached(key: Hashable, make: Callable[[], tuple[T, Jaxpr]]) -> T:
-    """The program for `key`. `make` gives it and its jaxpr, and the longest unused make room."""
+def cached(key: Hashable, make: Callable[[], tuple[T, int]]) -> T:
+    """The program for `key`. `make` gives it and its size, and the longest unused make room."""
     entry = _entries.get(key)
     if entry is None:
-        value, jaxpr = make()
-        entry = _Entry(value, _OVERHEAD + sum(1 for _ in equations(jaxpr)), next(_clock))
+        value, size = make()
+        entry = _Entry(value, _OVERHEAD + size, next(_clock))
         with _lock:
             _entries[key] = entry
             _make_room()

@@ -9,11 +9,9 @@ import jax
 
 from eljax.base.cache import cached
 from eljax.base.pytree import namespace, to_host
-from eljax.base.tracing.jaxprs import is_eager
-from eljax.base.tracing.options import COMPILER_OPTIONS, compiler_options
+from eljax.base.tracing.jaxprs import count_equations, is_eager
+from eljax.base.tracing.options import compiler_options
 from eljax.base.tracing.settings import caller_is_strict, second_trace
-
-__all__ = ["COMPILER_OPTIONS", "compiled", "is_eager", "map_items", "signature", "stack"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -42,9 +40,9 @@ def compiled(function: F, static_argnames: Sequence[str] = ()) -> F:
             flat.__name__ = function.__name__
             # JAX allows options only on the outermost `jit`.
             outer, inner = jax.jit(flat, compiler_options=compiler_options()), jax.jit(flat)
-            return (outer, inner), inner.trace(*leaves).jaxpr.jaxpr
+            return (outer, inner), count_equations(inner, *leaves)
 
-        # What JAX derived from a jaxpr for other callers has rules that a strict one cannot use.
+        # What JAX derived from a trace for other callers has rules that a strict one cannot use.
         key = function, static, dynamic, structure, shapes, caller_is_strict.get()
         if is_eager():
             return cached(key, make)[0](*leaves)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from eljax.base.pytree import Array, is_traced
-from eljax.base.status import Status, is_ok
+from eljax.base.status import Status
 from eljax.base.tracing.marks import MARK
 
 
@@ -45,7 +45,7 @@ def raise_on_failure(status: Array, what: str, causes: Mapping[Status, str] | No
         MARK.bind(status)
         return
     gravest = Status(int(np.asarray(status).max()))
-    if not is_ok(gravest):
+    if gravest > Status.OUTSIDE_HULL:
         kind = ConvergenceError if gravest == Status.NOT_CONVERGED else ValueError
         raise kind(f"{what} failed: {({**CAUSES, **(causes or {})})[gravest]}.")
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from eljax.base.tracing.jaxprs import Tracer
 from eljax.base.tracing.pickling import Portable
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ def select(condition: Array, chosen: T, other: T) -> T:
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is a tracer."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def namespace(*trees: Any) -> Any:
@@ -64,5 +65,5 @@ def namespace(*trees: Any) -> Any:
 def to_host(tree: T) -> T:
     """The tree with its concrete arrays as NumPy arrays or scalars. Tracers stay as they are."""
     return jax.tree.map(
-        lambda leaf: leaf if isinstance(leaf, jax.core.Tracer) else np.asarray(leaf)[()], tree
+        lambda leaf: leaf if isinstance(leaf, Tracer) else np.asarray(leaf)[()], tree
     )

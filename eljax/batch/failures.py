@@ -18,8 +18,7 @@ _LISTED = 10
 
 def failure_code(result: Any, marked: Array) -> Array:
     """One replicate's gravest status. Failing that, whether it has a NaN that none accounts for."""
-    status: Array = marked
-    has_nan: Array = False
+    status, has_nan = marked, jnp.zeros((), bool)
     for node in jax.tree.leaves(result, is_leaf=has_status):
         if has_status(node):
             status = worst(status, jnp.max(node.status, initial=0))

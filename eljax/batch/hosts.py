@@ -36,11 +36,6 @@ def check_devices(devices: Any) -> tuple[Any, ...]:
     return listed
 
 
-def local(devices: Sequence[Any]) -> list[Any]:
-    """Those of `devices` that this process drives."""
-    return [device for device in devices if device.process_index == jax.process_index()]
-
-
 def divide(devices: Sequence[Any], stored: np.ndarray) -> np.ndarray:
     """The process that supplies each replicate, given those that this one has `stored`.
 
@@ -91,10 +86,7 @@ def _from_all(array: np.ndarray) -> np.ndarray:
     """Each process's `array`, stacked. Unlike JAX's `process_allgather`, hosts may be unequal."""
     one_each = [jax.local_devices(process)[0] for process in range(jax.process_count())]
     mesh = Mesh(np.array(one_each), ("processes",))
-    split, whole = (
-        NamedSharding(mesh, PartitionSpec("processes")),
-        NamedSharding(mesh, PartitionSpec()),
-    )
+    split, whole = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in (mesh.axis_names, ()))
     stacked = jax.make_array_from_process_local_data(split, array[None])
     return np.asarray(jax.jit(_unchanged, out_shardings=whole)(stacked))
 

@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from eljax.base.compiled import is_eager
 from eljax.base.pytree import Array
+from eljax.base.tracing.batching import Job
 from eljax.base.tracing.footprint import batch_size
+from eljax.base.tracing.jaxprs import is_eager, is_key
 from eljax.batch import hosts
-from eljax.batch.job import Job, Runner, find_job
+from eljax.batch.job import Runner, find_job
 from eljax.batch.pool import run_stretches
 
 
@@ -36,7 +37,7 @@ def replicate(
     by the shapes of `operands`. Eagerly, the results are NumPy arrays.
     """
     root, replicates, devices = as_key(seed), range(start, start + n), hosts.check_devices(devices)
-    here = hosts.local(devices)
+    here = [device for device in devices if device.process_index == jax.process_index()]
     if not is_eager():
         job = Job.trace(lambda key, _: function(key, operands, *static), root, ())
         return _map(job, root, replicates, batch or batch_size(job.needs, here[0]))
@@ -63,9 +64,8 @@ def replicate(
                 raise
             problem = error  # The other processes would wait for this one.
     if shared:
-        hosts.require_agreement(
-            (start, n, root, job.jaxpr, jax.tree.leaves((job.constants, operands))), problem
-        )
+        call = start, n, root, job.fingerprint(), jax.tree.leaves(operands)
+        hosts.require_agreement(call, problem)
         owners = hosts.divide(devices, stored)
         progress = progress if jax.process_index() == 0 else False
     mine = ~stored & (owners == jax.process_index()) if shared else ~stored
@@ -86,7 +86,7 @@ def as_key(seed: Any) -> Array:
             raise ValueError(f"`seed` must fit in a signed 64-bit integer, and {seed} does not.")
         return jax.random.key(int(seed))
     if isinstance(seed, jax.Array | np.ndarray):
-        if seed.shape == () and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
+        if seed.shape == () and is_key(seed):
             return seed
         if seed.shape == () and jnp.issubdtype(seed.dtype, jnp.integer):
             return jax.random.key(seed)

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from eljax.base.compiled import is_eager
 from eljax.base.errors import raise_on_failure, require_x64
 from eljax.base.pytree import Array
+from eljax.base.tracing.jaxprs import is_eager, is_key
 from eljax.base.tracing.marks import refusing_unread_marks
 from eljax.base.tracing.program import Program, trace
 from eljax.base.tracing.settings import second_trace
@@ -103,9 +103,7 @@ def simulate(
 
 def _one_replicate(key: Array, operands: tuple[Program, Any], differentiable: bool) -> Any:
     program, args = operands
-    inputs = [*program.constants, *program.literals, key, *jax.tree.leaves(args)]
-    outputs, marked = run_watched(program.form.jaxpr, *inputs, differentiable=differentiable)
-    result = jax.tree.unflatten(program.form.output, outputs)
+    result, marked = run_watched(program, key, args, differentiable=differentiable)
     return {"result": result, "status": failure_code(result, marked)}
 
 
@@ -117,7 +115,7 @@ def _trace_replicate(
         _check_arrays(result, "What `analysis` returns", "Return numbers, arrays or eljax results.")
         if not jax.tree.leaves(result):
             raise ValueError(f"`analysis` returned {result!r}, which holds nothing to stack.")
-        if any(_is_key(leaf) for leaf in jax.tree.leaves(result)):
+        if any(map(is_key, jax.tree.leaves(result))):
             raise TypeError("NumPy cannot hold a key: return `jax.random.key_data(key)`.")
         return result
 
@@ -152,10 +150,6 @@ def _trace_replicate(
 def _plain_column(leaf: Any) -> Any:
     """A pandas, Polars or Arrow column as an array. A table would lose its names that way."""
     return np.asarray(leaf) if hasattr(leaf, "to_numpy") and np.ndim(leaf) == 1 else leaf
-
-
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
 
 
 def _is_array(leaf: Any) -> bool:

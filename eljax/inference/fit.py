@@ -70,10 +70,8 @@ class Fit(Result):
     @property
     def se(self) -> Array:
         """The standard errors of `estimate`."""
-        cov_root = self._root_of_cov()
-        return nan_unless_ok(
-            self.status[..., None], namespace(cov_root).sqrt((cov_root**2).sum(-1))
-        )
+        root = self._root_of_cov()
+        return nan_unless_ok(self.status[..., None], namespace(root).sqrt((root**2).sum(-1)))
 
     @property
     def nobs(self) -> Array:
@@ -89,10 +87,8 @@ class Fit(Result):
         return _trim(masses, self.rows, self.layout)
 
     def _root_of_cov(self) -> Array:
-        true_cov_root = self._of_each(lambda likelihood: likelihood.true_cov_root)
-        return (
-            to_host(self.likelihood.solution.cov_root) if true_cov_root is None else true_cov_root
-        )
+        root = self._of_each(lambda likelihood: likelihood.true_cov_root)
+        return to_host(self.likelihood.solution.cov_root) if root is None else root
 
     def _of_each(self, question: Any) -> Any:
         for _ in range(np.ndim(self.status)):
@@ -128,7 +124,7 @@ class Fit(Result):
         """For each quantity, the values that the test accepts.
 
         `which` is a name, a position, the name of an array, a linear expression, a function of
-        `params`, or a list of them. With `simultaneous`, all hold at once with chance `level`.
+        `params`, or a list of them. With `simultaneous`, all hold at once, at `level`.
 
         >>> el.mean(np.random.default_rng(0).exponential(size=30)).confint().low.shape
         (1,)
@@ -149,7 +145,7 @@ class Fit(Result):
         return find_region(procedure, targets, check_level(level))
 
     def overidentification(self, *, calibration: Any = None) -> Test:
-        """Test that all equations can hold at once.
+        """Test that all equations can hold at once (Qin and Lawless, 1994).
 
         >>> el.mean(np.random.default_rng(0).exponential(size=30)).overidentification().df
         0

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array
+from eljax.base.tracing.jaxprs import Tracer
 
 _NUMBERS = (numbers.Real, np.bool_, decimal.Decimal)
 
@@ -69,7 +70,7 @@ def _library(values: Any) -> str:
 
 def as_numbers(values: Any, name: str) -> Array:
     """`values` as a float64 array, NumPy if concrete, with NaN for what is missing."""
-    if isinstance(values, jax.core.Tracer):
+    if isinstance(values, Tracer):
         return jnp.asarray(values, dtype=float)
     if is_frame(values):
         columns = [as_numbers(column, key) for key, column in items_of(values)]
@@ -122,7 +123,7 @@ def as_series(values: Any, name: str) -> Any:
     """One concrete column as a pandas Series of its own type, with the index 0, 1, …."""
     import pandas
 
-    if isinstance(values, jax.core.Tracer):
+    if isinstance(values, Tracer):
         raise TypeError(f"`{name}` sets shapes, so it needs concrete values, not traced ones.")
     if is_frame(values) and len(items_of(values)) == 1:
         values = items_of(values)[0][1]

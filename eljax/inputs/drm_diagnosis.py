@@ -1,13 +1,11 @@
-"""Judging the basis of a density ratio model: why a fit failed, and how well one fits."""
+"""Why the basis of a density ratio model gives no finite estimate."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from eljax.inference.results.plots import axes_or_new, plain
 from eljax.inputs.diagnosis import first_dependent
-from eljax.models.quantile import merge_ties
 
 
 def explain_singular(
@@ -37,27 +35,3 @@ def explain_singular(
         "the coefficients have no finite estimate. Use a smaller basis, or leave those out. One "
         "value far beyond all the others, like 999999 for a missing one, can have this effect too."
     )
-
-
-def draw_distributions(
-    ax: Any, labels: Sequence[Any], x: Any, counts: Any, masses: Any, difference: bool
-) -> Any:
-    """Each population's fitted and empirical distribution function, or the gap between them."""
-    ax = axes_or_new(ax)
-    rows, merged = merge_ties(x, np.vstack([counts / counts.sum(1, keepdims=True), masses]))
-    seen = merged.sum(0) > 0
-    grid = np.append(x[rows[0]], x[rows[seen]])
-    empirical, fitted = np.split(np.pad(merged[:, seen].cumsum(1), ((0, 0), (1, 0))), 2)
-    for label, own, model in zip(labels, empirical, fitted, strict=True):
-        shown = own - model if difference else model
-        (line,) = ax.step(grid, shown, where="post", linewidth=1.2, label=plain(label))
-        if not difference:
-            ax.step(grid, own, ":", where="post", linewidth=1.2, color=line.get_color())
-    if difference:
-        ax.axhline(0, color="0.4", linewidth=1)
-    else:
-        ax.plot([], [], "-", color="0.4", linewidth=1.2, label="fitted")
-        ax.plot([], [], ":", color="0.4", linewidth=1.2, label="empirical")
-    ax.set(xlabel="x", ylabel="empirical less fitted" if difference else "distribution function")
-    ax.legend()
-    return ax

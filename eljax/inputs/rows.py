@@ -3,14 +3,15 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from eljax.base.pytree import Array, namespace
+from eljax.base.pytree import Array, is_traced, namespace
 from eljax.base.status import Status
 from eljax.inputs.containers import aligned, as_labels, as_numbers, is_frame, items_of
 
+# All small samples share one program: compiling another costs far more than the padding.
 SMALLEST_BUCKET = 128
+_CHECKED = np.asarray(Status.CONVERGED, np.int32)[()]
 
 
 class Prepared(NamedTuple):
@@ -60,13 +61,14 @@ def prepare(
         raise ValueError(f'`nan_policy` must be "raise" or "omit" here, not {nan_policy!r}.')
     given = aligned({**columns, "freq_weights": freq_weights})
     weights = given.pop("freq_weights")
+    arrays: dict[str, Array]
     arrays = {k: x if type(x) is np.ndarray else as_numbers(x, k) for k, x in given.items()}
     checked = arrays
     if weights is not None:
         weights = as_column(weights, "freq_weights")
         checked = {**arrays, "freq_weights": weights}
     rows, omit = common_length(checked), nan_policy == "omit"
-    if any(isinstance(array, jax.core.Tracer) for array in checked.values()):
+    if is_traced(list(checked.values())):
         return screen(arrays, weights, omit, min_rows, keep)
 
     if weights is not None and (bad := ~are_counts(weights) & ~np.isnan(weights)).any():
@@ -84,12 +86,12 @@ def prepare(
 
     unit_weights = weights is None or bool((weights == 1).all())
     arrays, weights = pad(arrays, np.ones(rows) if weights is None else weights, size)
-    return Prepared(arrays, weights, rows, unit_weights, np.int32(Status.CONVERGED))
+    return Prepared(arrays, weights, rows, unit_weights, _CHECKED)
 
 
 def pad(
-    arrays: Mapping[str, np.ndarray], weights: np.ndarray, size: int | None = None
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    arrays: Mapping[str, Array], weights: Array, size: int | None = None
+) -> tuple[dict[str, Array], Array]:
     """Copies of the arrays and weights, filled up to `size` or a bucket with weightless rows."""
     padded = np.zeros(size or bucket(len(weights)))
     padded[: len(weights)] = weights
@@ -123,7 +125,7 @@ def are_counts(weights: Array) -> Array:
 
 
 def _missing_rows(
-    arrays: Mapping[str, np.ndarray], omit: bool, labels: Mapping[str, Any], keep: Collection[str]
+    arrays: Mapping[str, Array], omit: bool, labels: Mapping[str, Any], keep: Collection[str]
 ) -> np.ndarray | None:
     """The rows to omit, if any. Other values that are not finite are refused."""
     faulty = {k: x.reshape(len(x), -1) for k, x in arrays.items() if not np.isfinite(x).all()}
@@ -147,12 +149,14 @@ def _missing_rows(
     return missing
 
 
-def screen(arrays: Any, weights: Array, omit: bool, least: int, keep: Collection[str]) -> Prepared:
+def screen(
+    arrays: Any, weights: Array | None, omit: bool, least: int, keep: Collection[str]
+) -> Prepared:
     """What `prepare` does under a trace: bad values set the status, and no shape changes."""
     xp, rows = namespace(arrays, weights), common_length(arrays)
     unit_weights = weights is None and not omit
     _require_rows(rows, least if weights is None else 1, arrays)
-    weights, valid = np.ones(rows) if weights is None else weights, True
+    weights, valid = np.ones(rows) if weights is None else weights, xp.ones((), bool)
     if not unit_weights:
         # Shapes are fixed under a trace, so a row is omitted by giving it no weight.
         for array in (weights, *arrays.values()) if omit else ():
@@ -164,7 +168,7 @@ def screen(arrays: Any, weights: Array, omit: bool, least: int, keep: Collection
     finite = {}
     for name, array in arrays.items():
         allowed = ~xp.isinf(array) if name in keep else xp.isfinite(array)
-        valid &= allowed.all()
+        valid = valid & allowed.all()
         finite[name] = xp.where(allowed, array, xp.ones((), array.dtype))
     status = xp.where(valid, np.int32(Status.CONVERGED), np.int32(Status.INVALID_INPUT))
     return Prepared(finite, weights, rows, unit_weights, status)

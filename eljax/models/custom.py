@@ -1,13 +1,10 @@
-"""Models from a user's own estimating equations."""
+"""Models from a user's own estimating equations (Qin and Lawless, 1994)."""
 
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from eljax.base.compiled import compiled
 from eljax.base.errors import require_x64
 from eljax.base.pytree import Array, is_traced, namespace
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
@@ -15,9 +12,8 @@ from eljax.inference.fit import Fit
 from eljax.inference.hypotheses.layout import Layout
 from eljax.inputs.columns import CheckedInput, align, has_failed
 from eljax.inputs.containers import aligned, column_names, look_up
-from eljax.inputs.diagnosis import first_dependent, quoted
 from eljax.inputs.functions.data import Column, read_data
-from eljax.inputs.functions.equations import UserEquations
+from eljax.inputs.functions.diagnosis import check_start, diagnose, leaks_nan
 from eljax.inputs.functions.jumps import refuse_jumps, suspect_indicator
 from eljax.inputs.options import Options
 from eljax.inputs.rows import common_length, pad, prepare, screen
@@ -78,15 +74,8 @@ def fit(
     )
     layout = Layout.of(init)
     start = layout.flatten(init)
-    if namespace(start) is np and not np.isfinite(start).all():
-        unset = (name for name, x in zip(layout.names, start, strict=True) if not np.isfinite(x))
-        raise ValueError(f"`init` must be finite, but it is not for {quoted(unset)}.")
     equations, columns = read_data(g, layout, data, args)
-    if equations.size < len(start):
-        raise ValueError(
-            f"`g` returns {equations.size} equations for {len(start)} parameters, so they are not "
-            "identified. It needs at least as many equations as parameters."
-        )
+    check_start(equations, start, layout.names)
     given, options = align({column.name: column.values for column in columns}, options)
     arrays = {column.name: column.numbers(given[column.name]) for column in columns}
     if equations.size >= common_length(arrays) > len(start) and freq_weights is None:
@@ -101,11 +90,11 @@ def fit(
     rows, weights = [column.typed(sample[column.name]) for column in columns], sample.data.weights
     status = worst(sample.data.status, equations.check_indices(start, rows))
     sample.data = sample.data._replace(status=status)
-    if keep and sample.must_refuse(_leaks_nan(equations, start, rows)):
+    if keep and sample.must_refuse(leaks_nan(equations, start, rows)):
         raise ValueError(_LEAK)
     likelihood = sample.likelihood(equations, rows, start)
     if has_failed(likelihood) and not is_traced((equations, start, rows, weights)):
-        _diagnose(equations, start, rows, weights, layout.names)
+        diagnose(equations, start, rows, weights, layout.names)
     likelihood = refuse_jumps(likelihood, equations, rows, weights)
     return sample.fit(likelihood, layout, lambda: None, (), lambda: suspect_indicator(equations))
 
@@ -146,7 +135,7 @@ def log_ratio(
     rows = [column.typed(arrays[column.name]) for column in columns]
     status = worst(checked.status, equations.check_indices(theta, rows))
     if keep:
-        leaks = _leaks_nan(equations, theta, rows)
+        leaks = leaks_nan(equations, theta, rows)
         status = first_status((leaks, Status.INVALID_INPUT), otherwise=status)
     ratio = log_ratio_at(equations, theta, rows, weights, bool(adjusted))
     return ratio if not is_traced(status) and is_ok(status) else nan_unless_ok(status, ratio)
@@ -155,83 +144,3 @@ def log_ratio(
 def _kept(columns: list[Column], nan_policy: str | None) -> list[str]:
     """The columns whose NaN `g` is to see. As an index or a bool, NaN would be some value."""
     return [x.name for x in columns if nan_policy == "keep" and x.row.dtype == float]
-
-
-@compiled
-def _leaks_nan(equations: UserEquations, theta: Array, rows: Any) -> Array:
-    """Whether the equations or their gradient are not finite. Reverse mode is the stricter."""
-    equations, theta, rows = jax.lax.stop_gradient((equations, theta, rows))
-    total = jax.value_and_grad(lambda t: jax.vmap(equations, (None, 0))(t, rows).sum())(theta)
-    return ~jnp.isfinite(jnp.append(*total)).all()
-
-
-def _diagnose(
-    equations: UserEquations, start: Array, rows: Any, weights: Array, names: tuple[str, ...]
-) -> None:
-    """Raise if a fit's failure has a cause that shows at `init`, or just beside it."""
-    hint = suspect_indicator(equations)
-
-    @jax.jit
-    def evaluate(theta: Array, rows: Any) -> tuple[Array, Array]:
-        values = jax.vmap(equations, (None, 0))
-        return values(theta, rows), jax.jacfwd(lambda t: jnp.dot(weights, values(t, rows)))(theta)
-
-    values, slopes = map(np.asarray, evaluate(start, rows))
-    bad = ~np.isfinite(values) & (weights > 0)[:, None]
-    if bad.any():
-        row, equation = np.argwhere(bad)[0]
-        raise ValueError(
-            f"Equation {equation} of `g` (counting from 0) is not finite at `init`: it is "
-            f"{values[row, equation]} for the row at position {row}. Look for a logarithm, a root "
-            "or a division that is undefined there, and for overflow. Or choose another `init`."
-        )
-    if not np.isfinite(slopes).all():
-        culprit = np.argwhere(~np.isfinite(slopes))[0, 0]
-        raise ValueError(
-            f"The derivative of equation {culprit} of `g` (counting from 0) is not finite at "
-            "`init`. Choose another `init`, and keep both branches of each `jnp.where` finite."
-        )
-    # A product of parameters is flat at zero, which says nothing about the model.
-    nudge = np.random.default_rng(0).uniform(0.01, 0.02, len(start))
-    beside = map(np.asarray, evaluate(start + nudge * np.where(start == 0, 1.0, start), rows))
-    values_beside, slopes_beside = beside
-    if not (np.isfinite(values_beside).all() and np.isfinite(slopes_beside).all()):
-        return
-    _refuse_unidentified(slopes, slopes_beside, names, hint)
-    _refuse_degenerate(values, values_beside, hint)
-
-
-def _refuse_unidentified(
-    slopes: np.ndarray, beside: np.ndarray, names: tuple[str, ...], hint: str
-) -> None:
-    def dependence(jacobian: np.ndarray) -> tuple[int, list[int]] | None:
-        lengths = np.linalg.norm(jacobian, axis=1, keepdims=True)
-        return first_dependent(jacobian / np.where(lengths > 0, lengths, 1.0), tol=1e-13)
-
-    found = dependence(beside)
-    if found is None or dependence(slopes) is None:
-        return
-    column, others = found
-    reason = "the equations' derivative in it is zero, at `init` and beside it"
-    if others:
-        reason = f"the equations cannot tell it from {quoted(names[j] for j in others)}"
-    raise ValueError(
-        f"The parameter `{names[column]}` is not identified: {reason}. Drop it, add an equation "
-        f"that defines it, or start nearer to the estimate{hint}."
-    )
-
-
-def _refuse_degenerate(values: np.ndarray, beside: np.ndarray, hint: str) -> None:
-    constant = (np.ptp(values, axis=0) == 0) & (np.ptp(beside, axis=0) == 0)
-    if constant.any():
-        raise ValueError(
-            f"Equation {constant.argmax()} of `g` (counting from 0) is constant over the rows: it "
-            "does not depend on the data, or what it reads never varies. Drop it. For a quantity "
-            f"derived from the parameters, pass a function to `test` or `confint`{hint}."
-        )
-    found = first_dependent(np.concatenate([values, beside]))
-    if found is not None:
-        raise ValueError(
-            f"Equation {found[0]} of `g` (counting from 0) is redundant: it is a linear "
-            f"combination of equations {found[1]}. Drop it{hint}."
-        )

@@ -1,6 +1,5 @@
-"""The density ratio model: several samples whose log density ratios are linear in a basis."""
+"""The density ratio model (Anderson, 1979; Qin and Zhang, 1997; Chen and Liu, 2013)."""
 
-import dataclasses
 import itertools
 import numbers
 from collections.abc import Mapping
@@ -13,10 +12,10 @@ from eljax.base.pytree import Array, is_traced, namespace, record, static, to_ho
 from eljax.base.status import Status, nan_unless_ok, worst
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.hypotheses.layout import Layout
-from eljax.inference.results.plots import require_one
+from eljax.inference.results.plots import draw_distributions, require_one
 from eljax.inference.results.tests import Test, make_test
 from eljax.inputs.drm_bases import evaluate_basis
-from eljax.inputs.drm_diagnosis import draw_distributions, explain_singular
+from eljax.inputs.drm_diagnosis import explain_singular
 from eljax.inputs.options import make_settings
 from eljax.inputs.rows import Prepared, as_numbers, as_samples, bucket, prepare
 from eljax.likelihoods.drm.quantiles import fit_tilted_quantiles
@@ -51,13 +50,12 @@ class DensityRatioFit(Fit):
         self._procedure(method, calibration)
         slopes = np.arange(self.layout.size).reshape(self.layout.shape)[:, 1:].ravel()
         if method is not None or calibration is not None:
-            return self.test(
-                dict.fromkeys(slopes.tolist(), 0.0), method=method, calibration=calibration
-            )
+            null = dict.fromkeys(slopes.tolist(), 0.0)
+            return self.test(null, method=method, calibration=calibration)
         height = to_host(self.likelihood.maximum.value)
         statistic = 2 * namespace(height).maximum(height, 0.0)
-        test = make_test(statistic, len(slopes), self.status)
-        return dataclasses.replace(test, theta=np.zeros(self.layout.size), layout=self.layout)
+        theta = np.zeros(self.layout.size)
+        return make_test(statistic, len(slopes), self.status, theta, self.layout)
 
     def cdf(self, label: Any, x: Any) -> Array:
         """The fitted distribution function of one population at `x`, with the mass at `x`.
@@ -67,7 +65,7 @@ class DensityRatioFit(Fit):
         array([0.1, 0.4, 1. ])
         """
         values, at = self._numbers("cdf"), as_numbers(x, "x")
-        masses = to_host(_masses(self.likelihood))[self._position(label)]
+        masses = to_host(_masses(self.likelihood))[_position_of(label, self.labels)]
         xp = namespace(values, masses, at)
         order = xp.argsort(values)
         cumulative = xp.append(0.0, xp.cumsum(xp.asarray(masses)[order]))
@@ -86,7 +84,7 @@ class DensityRatioFit(Fit):
         ('quantile[0, 0.5]', 'quantile[1, 0.5]')
         """
         values, (labels, q) = self._numbers("quantiles"), _read_pairs(which)
-        owners = np.array([self._position(label) for label in labels])
+        owners = np.array([_position_of(label, self.labels) for label in labels])
         levels, shown, status = read_levels(q, owners)
         rows, counts = merge_ties(values, to_host(self.likelihood.counts))
         likelihood = fit_tilted_quantiles(
@@ -106,18 +104,16 @@ class DensityRatioFit(Fit):
         """
         require_one(np.shape(self.status))
         counts, masses = to_host((self.likelihood.counts, _masses(self.likelihood)))
-        return draw_distributions(
-            ax, self.labels, self._numbers("plot"), counts, masses, difference
-        )
+        x, empirical = self._numbers("plot"), counts / counts.sum(1, keepdims=True)
+        rows, merged = merge_ties(x, np.vstack([empirical, masses]))
+        seen = merged.sum(0) > 0
+        return draw_distributions(ax, self.labels, x[rows[seen]], merged[:, seen], difference)
 
     def _numbers(self, method: str) -> Array:
         self._procedure(None, None)
         if self.observations.ndim != 1:
             raise ValueError(f"`{method}` needs observations that are single numbers, not rows.")
         return to_host(self.observations)
-
-    def _position(self, label: Any) -> int:
-        return _position_of(label, self.labels)
 
 
 def drm(

@@ -8,13 +8,12 @@ import numpy as np
 
 import eljax as el
 from eljax.studies import regression
+from eljax.studies.comparison import CHI2_CRITICAL
 from eljax.studies.report import Report, Row, announce, mean_with_error
 
 REPLICATES = 10_000
 ROWS = 200
-ALPHA = 0.1
-# The chi-square with two degrees of freedom is an exponential.
-CHI2_CRITICAL = -2 * np.log(ALPHA)
+ALPHA = 0.1  # That of `CHI2_CRITICAL`.
 
 
 def run(replicates: int, report: Report) -> None:

@@ -29,7 +29,7 @@ def draw(key: jax.Array, n: int) -> tuple[jax.Array, jax.Array]:
 
 
 def fit(data: tuple[jax.Array, jax.Array]) -> el.Fit:
-    """The mean lifetime, and the chance of outliving `CUT`, with the paper's tail."""
+    """The mean lifetime, and the probability of outliving `CUT`, with the paper's tail."""
     return el.censored.mean(*data, g=lambda t: jnp.array([t, t > CUT]), tail="last")
 
 

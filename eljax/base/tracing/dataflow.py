@@ -1,18 +1,17 @@
 """What a traced function does with its arguments, read from its jaxpr."""
 
-import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from jax.extend.core import Literal, Var
 
-from eljax.base.tracing.jaxprs import equations, nested_jaxprs
+from eljax.base.tracing.jaxprs import variables, within
 from eljax.base.tracing.program import Program
 
 _STEPS = frozenset({"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem"})
 _STEPS |= {"argmax", "argmin", "lt_to", "le_to"}
 _ELEMENTWISE = frozenset({"add", "sub", "mul", "div", "neg", "log", "exp"})
+_ALL = np.ones((), bool)
 
 
 def elements_read(program: Program, element: int | None = None) -> list[np.ndarray]:
@@ -27,28 +26,22 @@ def elements_read(program: Program, element: int | None = None) -> list[np.ndarr
     def mask(variable: Any) -> np.ndarray:
         return read.setdefault(variable, np.zeros(variable.aval.shape, dtype=bool))
 
-    def read_whole(atoms: Iterable[Any]) -> None:
-        for atom in atoms:
-            if not isinstance(atom, Literal):
-                mask(atom)[...] = True
-
-    def read_part(atom: Any, part: np.ndarray) -> None:
+    def read_part(atom: Any, part: np.ndarray = _ALL) -> None:
         if not isinstance(atom, Literal) and part.any():
             own = mask(atom)
             own |= part.reshape(own.shape) if part.size == own.size else True
 
     start = 0
-    for atom, shape in zip(jaxpr.outvars, program.output_shapes, strict=True):
-        places = start + np.arange(math.prod(shape))
+    for atom, output in zip(jaxpr.outvars, program.outputs, strict=True):
+        places = start + np.arange(output.size)
         read_part(atom, places >= 0 if element is None else places == element)
         start += len(places)
     for eqn in reversed(jaxpr.eqns):
         if not any(variable in read for variable in eqn.outvars):
             continue
         name, source = eqn.primitive.name, eqn.invars[0] if eqn.invars else None
-        if isinstance(source, Literal):
-            read_whole(eqn.invars)
-        elif name == "slice":
+        name = "" if isinstance(source, Literal) else name  # A constant has no mask.
+        if name == "slice":
             bounds = eqn.params["start_indices"], eqn.params["limit_indices"]
             strides = eqn.params["strides"] or [1] * len(bounds[0])
             window: Any = (*map(slice, *bounds, strides), ...)
@@ -66,25 +59,23 @@ def elements_read(program: Program, element: int | None = None) -> list[np.ndarr
             for atom, part in zip(eqn.invars, parts, strict=True):
                 read_part(atom, part)
         else:
-            read_whole(eqn.invars)
+            for atom in eqn.invars:
+                read_part(atom)
     return [mask(variable) for variable in program.inputs]
 
 
-def may_jump(program: Program, inputs: Iterable[Var]) -> bool:
-    """Whether anything that depends on `inputs` is compared or rounded.
+def may_jump(program: Program) -> bool:
+    """Whether anything that depends on the first argument is compared or rounded.
 
-    Without that, the function is continuous in them. With it, it may have only a kink.
+    Without that, the function is continuous in that argument. With it, it may have only a kink.
     """
-    tainted = set(inputs)
+    tainted = set(program.inputs[:1])
     for eqn in program.form.jaxpr.eqns:
-        if not any(not isinstance(atom, Literal) and atom in tainted for atom in eqn.invars):
-            continue
-        tainted.update(eqn.outvars)
-        # Functions with their own derivative rule, like softplus, branch only for accuracy.
-        skip = ("custom_jvp_call",)
-        nested = () if eqn.primitive.name in skip else nested_jaxprs(eqn)
-        if _is_step(eqn) or any(_is_step(e) for inner in nested for e in equations(inner, skip)):
-            return True
+        if tainted.intersection(variables(eqn.invars)):
+            tainted.update(eqn.outvars)
+            # Functions with their own derivative rule, like softplus, branch only for accuracy.
+            if any(map(_is_step, within(eqn, skip=("custom_jvp_call",)))):
+                return True
     return False
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 
 from eljax.base.pytree import is_traced
-from eljax.base.tracing.jaxprs import equations, expansion, is_high_level, shapes_of
+from eljax.base.tracing.jaxprs import equations, expansion, is_high_level, is_key, shapes_of
 
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
@@ -96,7 +96,5 @@ def _describe(value: Any) -> str:
 def _describe_array(value: Any) -> str:
     if is_traced(value):
         return f"tracer {id(value)}"
-    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-        value = jax.random.key_data(value)
-    array = np.asarray(value)
+    array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
     return f"{array.dtype}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import Jaxpr, Literal, Var
 
-from eljax.base.tracing.jaxprs import nested_jaxprs, vmapped
+from eljax.base.tracing.jaxprs import nested_jaxprs, variables, vmapped
 
 _CELL_BYTES = 8
 # All that a CPU batch holds stays in the cache, and it waits only for its own slowest member.
@@ -50,14 +50,14 @@ def batch_size(needs: Footprint, device: Any) -> int:
 
 def footprint(jaxpr: Jaxpr, varying: Sequence[bool], ask_rules: bool = True) -> Footprint:
     """What depends on the `varying` inputs. A batch has one copy of everything else."""
-    last_use: dict[Var, int] = {v: len(jaxpr.eqns) for v in _variables(jaxpr.outvars)}
+    last_use: dict[Var, int] = {v: len(jaxpr.eqns) for v in variables(jaxpr.outvars)}
     stored = set(last_use)
     for position, eqn in reversed(list(enumerate(jaxpr.eqns))):
-        for variable in _variables(eqn.invars):
+        for variable in variables(eqn.invars):
             last_use.setdefault(variable, position)
         # A product that is only summed, as in a small matrix product, is fused into the sum.
         if eqn.primitive.name != "reduce_sum":
-            stored.update(_variables(eqn.invars))
+            stored.update(variables(eqn.invars))
 
     alive = {v: _cells(v) for v, varies in zip(jaxpr.invars, varying, strict=True) if varies}
     largest, peak, loops, lanes = 1, 1, 0, 1
@@ -76,7 +76,7 @@ def footprint(jaxpr: Jaxpr, varying: Sequence[bool], ask_rules: bool = True) -> 
         peak = max(peak, sum(alive.values()) + max((needs.peak for needs in inner), default=0))
         loops = max([loops, *(needs.loops + (eqn.primitive.name == "while") for needs in inner)])
         lanes = max([lanes, _lanes(eqn), *(needs.lanes for needs in inner)])
-        for variable in _variables(eqn.invars):
+        for variable in variables(eqn.invars):
             if last_use[variable] == position:
                 alive.pop(variable, None)
     return Footprint(largest, peak, loops, lanes)
@@ -109,10 +109,6 @@ def _nested(eqn: Any, inputs: list[bool]) -> Iterator[tuple[Jaxpr, list[bool]]]:
     for inner in nested_jaxprs(eqn):
         matches = name != "scan" and len(inner.invars) == len(inputs)
         yield inner, inputs if matches else [True] * len(inner.invars)
-
-
-def _variables(atoms: Sequence[Any]) -> list[Var]:
-    return [atom for atom in atoms if not isinstance(atom, Literal)]
 
 
 def _cells(variable: Any) -> int:

@@ -1,4 +1,4 @@
-"""Walking a jaxpr, and running a part of one."""
+"""Traversing a jaxpr, and running a part of one."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.extend.core
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
+
+Tracer = jax.core.Tracer
 
 
 def current_trace() -> Any:
@@ -23,30 +25,39 @@ def is_eager() -> bool:
     return current_trace() is _EAGER
 
 
+def is_key(leaf: Any) -> bool:
+    """Whether a number or an array is of JAX's type for random keys."""
+    return jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+
+
+def count_equations(jitted: Any, *args: Any) -> int:
+    """The size of a jitted function's program for these arguments."""
+    return sum(1 for _ in equations(jitted.trace(*args).jaxpr.jaxpr))
+
+
 def equations(jaxpr: Jaxpr, skip: tuple[str, ...] = ()) -> Iterator[Any]:
     """Every equation of `jaxpr`, nested ones included, but not those inside `skip` primitives."""
-    for eqn in jaxpr.eqns:
-        yield eqn
-        if eqn.primitive.name not in skip:
-            for inner in nested_jaxprs(eqn):
-                yield from equations(inner, skip)
+    return (inner for eqn in jaxpr.eqns for inner in within(eqn, skip))
 
 
-def within(eqn: Any) -> Iterator[Any]:
-    """An equation, and every equation inside it."""
+def within(eqn: Any, skip: tuple[str, ...] = ()) -> Iterator[Any]:
+    """An equation, and every equation inside it, but not those inside `skip` primitives."""
     yield eqn
-    for inner in nested_jaxprs(eqn):
-        yield from equations(inner)
+    for inner in () if eqn.primitive.name in skip else nested_jaxprs(eqn):
+        yield from equations(inner, skip)
+
+
+def variables(atoms: Sequence[Any]) -> list[Var]:
+    """The distinct variables among operands, which may also be literals."""
+    return list(dict.fromkeys(atom for atom in atoms if not isinstance(atom, Literal)))
 
 
 def nested_jaxprs(eqn: Any) -> Iterator[Jaxpr]:
     """The jaxprs that an equation runs."""
     for value in [expansion(eqn)] if is_high_level(eqn) else eqn.params.values():
         for item in value if isinstance(value, tuple) else (value,):
-            if isinstance(item, Jaxpr):
-                yield item
-            elif isinstance(item, ClosedJaxpr):
-                yield item.jaxpr
+            if isinstance(item, Jaxpr | ClosedJaxpr):
+                yield item if isinstance(item, Jaxpr) else item.jaxpr
 
 
 def is_high_level(eqn: Any) -> bool:

@@ -33,6 +33,6 @@ def compiler_options() -> dict[str, Any]:
 def _has(name: str, value: Any) -> bool:
     try:
         jax.jit(lambda: 0).lower().compile({name: value})
-    except jax.errors.JaxRuntimeError:
+    except (RuntimeError, ValueError):
         return False
     return True

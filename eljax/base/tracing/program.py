@@ -16,9 +16,7 @@ from jax.extend.core import Jaxpr, Literal, Var
 
 from eljax.base.pytree import Array, record, static
 from eljax.base.tracing.digest import ADDRESS, digest, digest_of_rules, fingerprint
-from eljax.base.tracing.jaxprs import equations, nested_jaxprs
-
-__all__ = ["Form", "Program", "equations", "fingerprint", "nested_jaxprs", "trace"]
+from eljax.base.tracing.jaxprs import equations, shapes_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,15 +50,25 @@ class Program:
         """A hash of its form and its numbers."""
         return fingerprint((self.form.jaxpr, self.constants, self.literals))
 
+    def primitives(self, *, nested: bool) -> set[str]:
+        """The names of its operations: at the top level, or `nested` in calls and loops too."""
+        eqns = equations(self.form.jaxpr) if nested else self.form.jaxpr.eqns
+        return {eqn.primitive.name for eqn in eqns}
+
     @property
     def inputs(self) -> list[Var]:
         """The jaxpr's variables for the leaves of the arguments."""
         return list(self.form.jaxpr.invars[len(self.constants) + len(self.literals) :])
 
+    def zeros_for(self, position: int) -> np.ndarray:
+        """A stand-in for a leaf of the arguments that is never read."""
+        (shape,) = shapes_of([self.inputs[position]])
+        return np.zeros(shape.shape, shape.dtype)
+
     @property
-    def output_shapes(self) -> list[tuple[int, ...]]:
-        """The shape of each leaf of the result."""
-        return [variable.aval.shape for variable in self.form.jaxpr.outvars]  # type: ignore
+    def outputs(self) -> list[Any]:
+        """The shape and dtype of each leaf of the result."""
+        return [variable.aval for variable in self.form.jaxpr.outvars]
 
 
 def trace(function: Callable[..., Any], *examples: Any, differentiable: bool = True) -> Program:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend import linear_util
 from jax.extend.core import Jaxpr
 
-from eljax.base.tracing.jaxprs import equations, is_eager
+from eljax.base.tracing.jaxprs import Tracer, equations, is_eager
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -67,16 +67,12 @@ def _run_with_standard_rules(function: Callable[[], Any]) -> Any:
     def tracers() -> list[Any]:
         nonlocal result
         result = function()
-        return [leaf for leaf in jax.tree.leaves(result) if _is_tracer(leaf)]
+        return [leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, Tracer)]
 
     closed = jax.make_jaxpr(tracers)()
     _standardise_rules(closed.jaxpr)
     values = iter(jax.core.eval_jaxpr(closed.jaxpr, closed.consts))
-    return jax.tree.map(lambda leaf: next(values) if _is_tracer(leaf) else leaf, result)
-
-
-def _is_tracer(leaf: Any) -> bool:
-    return isinstance(leaf, jax.core.Tracer)
+    return jax.tree.map(lambda leaf: next(values) if isinstance(leaf, Tracer) else leaf, result)
 
 
 def _standardise_rules(jaxpr: Jaxpr) -> None:

@@ -18,22 +18,25 @@ from eljax.base.pytree import Array
 from eljax.base.status import worst
 from eljax.base.tracing.jaxprs import expansion, is_high_level, read, run_equations, within
 from eljax.base.tracing.marks import MARK, hidden_failure
+from eljax.base.tracing.program import Program
 
 Watched = tuple[list[Array], Array]
 Run = Callable[..., Watched]
 
-_NONE = np.int32(0)
+
+def run_watched(program: Program, *args: Any, differentiable: bool) -> tuple[Any, Array]:
+    """`program(*args)` and its gravest marked status. See `trace` for `differentiable`."""
+    inputs = [*program.constants, *program.literals, *jax.tree.leaves(args)]
+    outputs, status = _run(program.form.jaxpr, *inputs, differentiable=differentiable)
+    return jax.tree.unflatten(program.form.output, outputs), status
 
 
-def run_watched(jaxpr: Any, *inputs: Array, differentiable: bool) -> Watched:
-    """The outputs of a jaxpr, open or closed, and the gravest of its marked statuses.
-
-    `differentiable=False` promises that they are only evaluated.
-    """
+def _run(jaxpr: Any, *inputs: Array, differentiable: bool) -> Watched:
+    """The same for a jaxpr, open or closed."""
     jaxpr, constants = getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
-    run = functools.partial(run_watched, differentiable=differentiable)
-    status: Array = _NONE
+    run = functools.partial(_run, differentiable=differentiable)
+    status: Array = np.zeros((), np.int32)[()]
     for marked, group in itertools.groupby(jaxpr.eqns, _holds_mark):
         if not marked:
             values |= run_equations(jaxpr, list(group), values)
@@ -80,10 +83,8 @@ def _scan(run: Run, inputs: list[Array], eqn: Any) -> Watched:
     def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
         return sum(atom.aval.ndim == aval.ndim for atom, aval in zip(outer, inner, strict=True))
 
-    n_carried, first_row = (
-        unstacked(eqn.outvars, body.out_avals),
-        unstacked(eqn.invars, body.in_avals),
-    )
+    n_carried = unstacked(eqn.outvars, body.out_avals)
+    first_row = unstacked(eqn.invars, body.in_avals)
     n_constants = first_row - n_carried
 
     def step(carried: list[Array], rows: list[Array]) -> tuple[Any, Any]:

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from eljax.base.pytree import Array
-from eljax.base.tracing.jaxprs import equations
+from eljax.base.tracing.jaxprs import is_key
 from eljax.base.tracing.program import Program
 from eljax.batch.checkpoints.header import Leaf, leaves_of
 from eljax.batch.checkpoints.journal import Journal, Writer, journals
@@ -32,8 +32,7 @@ class Checkpoint:
         self._folder = Path(folder).expanduser()
         if self._folder.is_file():
             raise ValueError(f"`checkpoint` must be a folder, and {self._folder} is a file.")
-        jaxpr = program.form.jaxpr
-        self._calls_python = any(e.primitive.name == "pure_callback" for e in equations(jaxpr))
+        self._calls_python = "pure_callback" in program.primitives(nested=True)
         self._header: dict[str, Any] = {
             "seed": np.asarray(jax.random.key_data(key)).tolist(),
             "args": [_describe_argument(leaf) for leaf in jax.tree.leaves(args)],
@@ -83,7 +82,7 @@ class Checkpoint:
         def differs(field: str) -> bool:
             return journal.header[field] != self._header[field]
 
-        # Other software traces the same functions to another jaxpr, so only results can tell.
+        # Other software traces the same functions to another program, so only results can tell.
         if differs("seed"):
             other = "another seed"
         elif differs("args"):
@@ -109,8 +108,7 @@ class Checkpoint:
 
 def _describe_argument(leaf: Any) -> str:
     """Part of the format: it must not change with eljax or JAX, as `fingerprint` may."""
-    is_key = jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
-    array = np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+    array = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
     return f"{array.dtype.str} {list(array.shape)} {hashlib.sha256(array.tobytes()).hexdigest()}"
 
 
@@ -126,15 +124,10 @@ def _describe_results(results: Any) -> list[dict[str, Any]]:
 
 @functools.cache
 def _software() -> dict[str, str]:
-    """What a jaxpr depends on. eljax goes by its source: two commits may share a version."""
+    """What a program depends on. eljax goes by its source: two commits may share a version."""
     source = hashlib.sha256()
     for path in sorted(Path(__file__).parents[2].rglob("*.py")):
         source.update(path.read_bytes())
-    libraries = {name: importlib.metadata.version(name) for name in ("jax", "jaxopt", "optax")}
+    versions = {name: importlib.metadata.version(name) for name in ("jax", "jaxopt", "optax")}
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return {
-        "eljax": source.hexdigest()[:12],
-        **libraries,
-        "numpy": np.__version__,
-        "python": python,
-    }
+    return {"eljax": source.hexdigest()[:12], **versions, "numpy": np.__version__, "python": python}

@@ -8,7 +8,9 @@ from eljax.batch.checkpoints.journal import Journal
 from eljax.batch.failures import has_status
 from eljax.batch.job import Runner
 
+# Enough replicates to show a change that touches one in a hundred, at a small part of a run's cost.
 _REPLAYED = 1000
+# Other software rounds differently, and its solvers stop at other points within their tolerance.
 _REPLAY_TOLERANCE = 1e-6
 
 

@@ -1,4 +1,4 @@
-"""The null distribution of a statistic, from resamples of a world where the estimate is true."""
+"""Bootstrap calibration (Owen, 1988): resamples of a population in which the estimate is true."""
 
 import dataclasses
 import functools
@@ -44,11 +44,11 @@ class Bootstrap:
         self, likelihood: Likelihood, rows: Any, quantities: Sequence[Quantity], method: Any
     ) -> Resampled:
         """The largest of the quantities' statistics. With none, that of over-identification."""
-        specialise = [likelihood.specialise(quantity) for quantity in quantities]
-        if all(own is likelihood for own in specialise):
+        specialised = [likelihood.specialise(quantity) for quantity in quantities]
+        if all(own is likelihood for own in specialised):
             operands = [_prepare(likelihood, list(quantities), rows=rows)]
-        else:  # one key draws the same resample from each of these worlds
-            pairs = zip(specialise, quantities, strict=True)
+        else:  # one key draws the same resample from each of these populations
+            pairs = zip(specialised, quantities, strict=True)
             operands = [_prepare(own, [quantity], rows=rows) for own, quantity in pairs]
         count, options = int(self.n_resamples), {"static": (method,), "devices": self.devices}
         found = to_host(replicate(_null_statistic, operands, count, self.seed, **options))
@@ -65,15 +65,12 @@ def _prepare(likelihood: Likelihood, quantities: list[Quantity], rows: Any) -> A
 
 def _null_statistic(key: Array, operands: Any, method: Any) -> Array:
     """One resample's statistic, or NaN if it failed."""
-    found = [
-        _largest(key, bootstrap_population, truths, method)
-        for bootstrap_population, truths in operands
-    ]
-    return functools.reduce(jnp.maximum, found)
+    return functools.reduce(jnp.maximum, [_largest(key, each, method) for each in operands])
 
 
-def _largest(key: Array, bootstrap_population: Likelihood, truths: list[Any], method: Any) -> Array:
-    resample = bootstrap_population.resample(key)
+def _largest(key: Array, prepared: tuple[Likelihood, list[Any]], method: Any) -> Array:
+    population, truths = prepared
+    resample = population.resample(key)
     statistic, status = resample.minimum, resample.solution.status
     if truths:
         answers = map_items(lambda t: constrain(resample, t[0], t[1], method=method)[0], truths)

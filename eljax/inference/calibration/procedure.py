@@ -10,16 +10,9 @@ from eljax.base.errors import raise_on_failure, require_x64
 from eljax.base.pytree import Array, is_traced, namespace, to_host
 from eljax.base.status import Status
 from eljax.inference import questions
+from eljax.inference.calibration import references
 from eljax.inference.calibration.bootstrap import Bootstrap
-from eljax.inference.calibration.references import (
-    ChiSquare,
-    Constant,
-    Reference,
-    Resampled,
-    ScaledF,
-    Tabulated,
-    WeightedChiSquare,
-)
+from eljax.inference.calibration.references import ChiSquare, Reference, Resampled, Tabulated
 from eljax.inference.hypotheses.layout import real_numbers
 from eljax.likelihoods.base import Likelihood
 from eljax.likelihoods.quantities import Quantity
@@ -50,15 +43,13 @@ class Empirical:
         values = values[:, 0] if values.shape[1:] == (1,) else values
         if values.ndim != 1 or not values.size:
             raise ValueError(f"`statistics` must be a vector, not empty: got shape {values.shape}.")
-        if not is_traced(values) and not (values >= -1e-9).all():
+        if not (traced := is_traced(values)) and not (values >= -1e-9).all():
             raise ValueError(
                 "`statistics` holds NaN or a negative number. Mend the replicates that failed, or "
                 "count them as `inf`, which keeps the test conservative."
             )
         self.statistics = values
-        self.reference = (
-            Resampled(values, None) if is_traced(values) else Tabulated(Constant(values))
-        )
+        self.reference = Resampled(values, None) if traced else Tabulated.of(np.asarray(values))
 
     def __repr__(self) -> str:
         return f"Empirical({self.reference.name})"
@@ -90,8 +81,8 @@ class Procedure(NamedTuple):
 
     def about(self, quantity: Quantity) -> "Procedure":
         """The procedure with its likelihood readied for a quantity."""
-        specialise = self.likelihood.specialise(quantity)
-        return self if specialise is self.likelihood else self._replace(likelihood=specialise)
+        own = self.likelihood.specialise(quantity)
+        return self if own is self.likelihood else self._replace(likelihood=own)
 
     def each(self, function: Callable[["Procedure", Quantity], T], quantities: Sequence[Any]) -> T:
         """`function` of each quantity and its procedure, stacked."""
@@ -122,7 +113,7 @@ class Procedure(NamedTuple):
             nobs = to_host(questions.count_units(likelihood, quantity)) * 1.0
             if not is_traced(nobs) and nobs <= df:
                 raise ValueError(f"The F calibration needs more than {df} independent units.")
-            return ScaledF(nobs, df)
+            return references.ScaledF(nobs, df)
         if calibration == "bartlett":
             if quantity is None:
                 raise ValueError("The Bartlett calibration is for hypotheses on `el.mean` only.")
@@ -133,7 +124,7 @@ class Procedure(NamedTuple):
         if weights is _UNKNOWN and (method != "profile" or likelihood.true_cov_root is not None):
             weights = to_host(questions.limit_weights(likelihood, quantity, method=method))
         has_wilks = weights is None or weights is _UNKNOWN
-        return ChiSquare(None, df) if has_wilks else WeightedChiSquare(weights)
+        return ChiSquare(None, df) if has_wilks else references.WeightedChiSquare(weights)
 
     def invert(self, quantity: Quantity, critical: Array) -> tuple[Any, Array]:
         """An interval or a region, and the estimate. The caller sees to an infinite `critical`."""

@@ -1,5 +1,6 @@
 """The distributions that a statistic is compared with. Leading axes are stacked replicates."""
 
+import dataclasses
 import hashlib
 from typing import Any
 
@@ -19,10 +20,7 @@ from eljax.likelihoods.base import TIE
 class Reference:
     """A null distribution. A statistic is accepted where it is at most the critical value."""
 
-    @property
-    def failures(self) -> Array | None:
-        """For a bootstrap, how many resamples failed."""
-        return None
+    n_failed: Array | None = None  # for a bootstrap, how many resamples failed
 
     @property
     def name(self) -> str:
@@ -39,7 +37,7 @@ class Reference:
 
 @record
 class ChiSquare(Reference):
-    """The chi-square, times Bartlett's factor if there is one."""
+    """The chi-square, times Bartlett's factor (DiCiccio, Hall and Romano, 1991) if there is one."""
 
     factor: Array | None
     df: int = static()
@@ -57,13 +55,10 @@ class ChiSquare(Reference):
 
 @record
 class WeightedChiSquare(Reference):
-    """Σ wⱼ Zⱼ², for independent standard normal Zⱼ."""
+    """Σ wⱼ Zⱼ², for independent standard normal Zⱼ (Hjort, McKeague and Van Keilegom, 2009)."""
 
     weights: Array
-
-    @property
-    def name(self) -> str:
-        return "weighted chi-square"
+    name = "weighted chi-square"
 
     def tail(self, statistic: Array) -> Array:
         return weighted_chi2_tail(statistic, self.weights)
@@ -76,14 +71,11 @@ class WeightedChiSquare(Reference):
 
 @record
 class ScaledF(Reference):
-    """k (n − 1) / (n − k) times F(k, n − k), which is the distribution of Hotelling's T²."""
+    """k (n − 1) / (n − k) times F(k, n − k), as for Hotelling's T² (Owen, 2001)."""
 
     nobs: Array
     df: int = static()
-
-    @property
-    def name(self) -> str:
-        return "F"
+    name = "F"
 
     def tail(self, statistic: Array) -> Array:
         n, k = self.nobs, self.df
@@ -94,7 +86,7 @@ class ScaledF(Reference):
         return invert(self.tail, 1 - level, start)
 
 
-class _Sample(Reference):
+class _Simulated(Reference):
     """Simulated statistics, along the last axis."""
 
     statistics: Any
@@ -118,15 +110,11 @@ class _Sample(Reference):
 
 
 @record
-class Resampled(_Sample):
+class Resampled(_Simulated):
     """Statistics that belong to one data set: a bootstrap's, or traced ones from the user."""
 
     statistics: Array
     n_failed: Array | None
-
-    @property
-    def failures(self) -> Array | None:
-        return self.n_failed
 
     @property
     def name(self) -> str:
@@ -145,28 +133,24 @@ class Resampled(_Sample):
         return xp.where(xp.isnan(self.statistics).any(-1), np.nan, 1.0)
 
 
-class Constant:
-    """An array that is part of a tree's structure, so that stacking does not repeat it."""
+@dataclasses.dataclass(frozen=True)
+class _Constant:
+    """Arrays that are part of a tree's structure, so that stacking does not repeat them."""
 
-    def __init__(self, values: np.ndarray) -> None:
-        self.values, self.ordered = values, np.sort(values)
-        self.digest = hashlib.sha256(values.tobytes()).hexdigest()
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Constant) and other.digest == self.digest
-
-    def __repr__(self) -> str:
-        return f"Constant({self.digest})"
+    digest: str
+    values: np.ndarray = dataclasses.field(compare=False, repr=False)
+    ordered: np.ndarray = dataclasses.field(compare=False, repr=False)
 
 
 @record
-class Tabulated(_Sample):
+class Tabulated(_Simulated):
     """Statistics that all replicates share."""
 
-    table: Constant = static()
+    table: _Constant = static()
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Tabulated":
+        return cls(_Constant(hashlib.sha256(values.tobytes()).hexdigest(), values, np.sort(values)))
 
     @property
     def statistics(self) -> np.ndarray:  # type: ignore[override]
@@ -190,19 +174,5 @@ def check_level(level: Any) -> Array:
         if np.ndim(level) == 0:
             return namespace(level).where((level > 0) & (level < 1), level, np.nan)
     elif np.ndim(level) == 0 and np.asarray(level).dtype.kind == "f" and 0 < float(level) < 1:
-        return np.float64(level)
+        return np.asarray(level, float)[()]
     raise ValueError(f"`level` must be one number between 0 and 1, such as 0.95: got {level!r}.")
-
-
-def bootstrap_notes(n_failed: Array | None, critical: Array = 0.0) -> tuple[str, ...]:
-    """What a table says of a bootstrap's failed resamples, and of a critical value that is inf."""
-    notes = []
-    if n_failed is not None and np.any(n_failed):
-        notes.append(f"{np.sum(n_failed):,} resamples failed, and count as infinite.")
-    if n_failed is not None and np.isinf(critical).any():
-        notes.append(
-            "Every value is accepted where the critical value is infinite: there are too few "
-            "resamples, or too many are outside the convex hull. Use more, fewer equations, or "
-            "`adjusted=True`."
-        )
-    return tuple(notes)

@@ -24,7 +24,7 @@ _SHARES = (np.arange(1, _BINS + 1) / _BINS) ** 2
 def common_critical(
     procedure: Procedure, quantities: Sequence[Quantity], level: Array
 ) -> tuple[Array, Array | None]:
-    """The value that all the statistics stay below with chance `level`, and `n_failed`."""
+    """The value that all the statistics stay below with probability `level`, and `n_failed`."""
     likelihood, rows, method, calibration = procedure
     if not isinstance(calibration, Bootstrap):
         return _by_normal_limit(procedure, quantities, level), None
@@ -78,7 +78,7 @@ def _shares(roots: Array, directions: Array) -> tuple[Array, Array]:
         covariance = unit @ unit.T
         unit = covariance @ eliminate(covariance)[0].T
     # Each point is shared between its two nearest bins, which keeps the result differentiable.
-    place = jnp.clip(abs(unit @ directions).max(0) * _BINS, 0, _BINS - 1e-9)
+    place = jnp.clip(jnp.abs(unit @ directions).max(0) * _BINS, 0, _BINS - 1e-9)
     place = jnp.where(largest > 0, place, _BINS - 1e-9)
     below = place.astype(int)
     masses = jnp.zeros(_BINS + 1).at[below].add(below + 1 - place).at[below + 1].add(place - below)
@@ -87,7 +87,7 @@ def _shares(roots: Array, directions: Array) -> tuple[Array, Array]:
 
 @functools.lru_cache(maxsize=4)
 def _directions(dimension: int) -> np.ndarray:
-    """Unit vectors as columns, spread evenly by the multiples of the roots of the primes."""
+    """Unit vectors as columns, from Richtmyer's sequence: multiples of the roots of the primes."""
     count = max(4096, min(2048 * max(dimension, 4), 2**22 // dimension))
     primes = (n for n in itertools.count(2) if all(n % d for d in range(2, math.isqrt(n) + 1)))
     steps = np.sqrt(list(itertools.islice(primes, dimension)))

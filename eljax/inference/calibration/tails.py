@@ -22,6 +22,9 @@ _TANGENT = (1j * np.cosh(_TIMES) + _LEAN * np.sinh(_TIMES)) * _STEP / np.pi
 _SLOPES = np.exp(0.2 * np.arange(-144, 128))
 _ARCS = _SLOPES / (1 + _SLOPES**2) / np.sum(_SLOPES / (1 + _SLOPES**2))
 
+# For `invert`, in log x. Bisection alone would bring its bracket of 600 to this within 50 steps.
+_TOLERANCE, _MOST_STEPS = 1e-12, 100
+
 
 def special(*values: Any) -> Any:
     """The module of special functions for these values. SciPy's is imported on first use."""
@@ -65,8 +68,8 @@ def weighted_chi2_tail(x: Array, weights: Array) -> Array:
     """P(Σ wⱼ Zⱼ² > x), for weights ≥ 0 along the last axis, to about ten significant digits.
 
     It inverts the moment generating function M along a contour through the saddle point of
-    M(s) exp(−sx) / s. The integrand has the size of the answer there, so nothing cancels however
-    small that is. Below the mean the saddle left of the pole gives the lower tail instead.
+    M(s) exp(−sx) / s (Rice, 1980). The integrand has the size of the answer there, so nothing
+    cancels however small that is. Below the mean, the saddle left of the pole gives the lower tail.
     """
     xp = namespace(x, weights)
     largest = xp.maximum(weights.max(-1), 1e-300)
@@ -126,7 +129,7 @@ def _saddle(y: Array, rates: Array) -> tuple[Array, Array]:
 
 
 @np.errstate(invalid="ignore")
-def invert(tail: Callable[[Array], Array], alpha: Array, start: Array, *data: Any) -> Array:
+def invert(tail: Callable[[Array], Array], alpha: Array, start: Array | float, *data: Any) -> Array:
     """The x > 0 at which `tail` is `alpha`, elementwise. `data` is what `tail` closes over.
 
     Against log x, the function log(−log tail) is nearly straight, so a bracketed secant is fast.
@@ -138,11 +141,11 @@ def invert(tail: Callable[[Array], Array], alpha: Array, start: Array, *data: An
         return xp.log(logs / xp.log(alpha))
 
     def unfinished(state: tuple[Array, ...]) -> Array:
-        return (state[0] < 100) & (abs(state[1] - state[2]) > 1e-12).any()
+        return (state[0] < _MOST_STEPS) & (xp.abs(state[1] - state[2]) > _TOLERANCE).any()
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         count, u, last, last_miss, low, high = state
-        now, moving = miss(u), abs(u - last) > 1e-12
+        now, moving = miss(u), xp.abs(u - last) > _TOLERANCE
         low, high = xp.where(now < 0, u, low), xp.where(now > 0, u, high)
         slope = xp.where(count == 0, 2.0, (now - last_miss) / xp.where(moving, u - last, 1.0))
         guess = u - xp.clip(now / xp.maximum(slope, 1e-9), -3.0, 3.0)
@@ -150,11 +153,11 @@ def invert(tail: Callable[[Array], Array], alpha: Array, start: Array, *data: An
         return count + 1, xp.where(moving, guess, u), u, now, low, high
 
     def solve(_: Any, u: Array) -> Array:
-        state = (0, u, u + 1, 0 * u, u - 300, u + 300)
+        state: tuple[Array, ...] = (xp.asarray(0), u, u + 1, 0 * u, u - 300, u + 300)
         if xp is jnp:
             return jax.lax.while_loop(unfinished, advance, state)[1]
         while unfinished(state):
-            state = advance(state)  # type: ignore[assignment]
+            state = advance(state)
         return state[1]
 
     first = xp.log(start) + 0.0 * alpha

@@ -58,7 +58,7 @@ def _finite(value: Array) -> Array:
 
 def _rows_of(
     hypothesis: Any, layout: Layout, within: Layout | None = None
-) -> Iterator[tuple[np.ndarray, Array]]:
+) -> Iterator[tuple[Array, Array]]:
     """The coefficients and the value of each constraint in a dict, or in a dict `within` it."""
     for key, given in hypothesis.items():
         if within is not None:
@@ -70,6 +70,7 @@ def _rows_of(
         if isinstance(given, Mapping):
             yield from _rows_of(given, layout, entry)
             continue
+        matrix: Array
         if positions is None:
             row, shift = parse_expression(key, layout.names)
             matrix = row[None]
@@ -103,7 +104,8 @@ def _independent(matrix: np.ndarray, value: Array) -> tuple[Quantity, Array]:
     if not kept.all():
         if is_traced(value):
             raise ValueError("Some constraints are redundant or contradictory: give each once.")
-        if (abs(mixture @ value) > 1e3 * _ROUNDING * (abs(mixture) @ abs(value)))[~kept].any():
+        rounding = 1e3 * _ROUNDING * (np.abs(mixture) @ np.abs(value))
+        if (np.abs(mixture @ value) > rounding)[~kept].any():
             raise ValueError("The constraints contradict each other: no parameters meet them all.")
     if np.count_nonzero(reduced) == kept.sum():
         return _independent(reduced[kept], mixture[kept] @ value)

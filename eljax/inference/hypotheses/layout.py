@@ -146,7 +146,7 @@ class Layout:
             start = stop
         return arrays
 
-    def assemble(self, arrays: Iterator[Array]) -> Any:
+    def assemble(self, arrays: Iterator[object]) -> Any:
         """The user's structure, filled with `arrays`."""
         if self.container is None:
             return next(arrays)

@@ -1,7 +1,6 @@
 """What `which` may be: the quantities that an interval or a region is for."""
 
 import functools
-import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -43,7 +42,7 @@ class _Combined:
 
     parts: tuple[Quantity, ...]
     chosen: Array
-    shift: Array
+    shift: Array | float
 
     def __call__(self, theta: Array) -> Array:
         return jnp.concatenate([part(theta) for part in self.parts])[self.chosen] + self.shift
@@ -86,15 +85,15 @@ def nonlinear(function: Callable[[Any], Any], layout: Layout) -> Nonlinear:
         shapes = layout.assemble(f"<array of shape {shape}>" for shape in layout.shapes)
         error.add_note(f"The function is given `params`: {shapes}. {list_names(layout.names)}")
         raise
-    if {"dynamic_slice", "gather"} & {eqn.primitive.name for eqn in program.form.jaxpr.eqns}:
+    if {"dynamic_slice", "gather"} & program.primitives(nested=False):
         _refuse_bad_index(of_arrays, layout)
-    if any(value.aval.dtype.kind != "f" for value in program.form.jaxpr.outvars):  # type: ignore
+    if any(value.dtype.kind != "f" for value in program.outputs):
         raise TypeError(
             "A function of the parameters must return real numbers. For the hypothesis "
             "`a == b`, return `a - b`."
         )
     involved = _positions_read(program)
-    size = sum(map(math.prod, program.output_shapes))
+    size = sum(value.size for value in program.outputs)
     if not size or not involved.size:
         raise ValueError("The function returns nothing that depends on the parameters.")
     return Nonlinear(_OfParams(program, layout), involved, size)

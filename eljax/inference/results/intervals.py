@@ -7,16 +7,17 @@ import numpy as np
 
 from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
-from eljax.inference.results import plots
 from eljax.inference import questions
 from eljax.inference.calibration.procedure import Procedure
-from eljax.inference.calibration.references import bootstrap_notes
 from eljax.inference.calibration.simultaneous import common_critical
-from eljax.inference.results.tables import Result, Table, percent
 from eljax.inference.hypotheses.targets import Target
+from eljax.inference.results import plots
+from eljax.inference.results.tables import Result, Table, bootstrap_notes, percent
 from eljax.inference.results.tests import statistic_at
 from eljax.likelihoods.base import Ends
 from eljax.likelihoods.quantities import Quantity
+
+_WHOLE_LINE = Ends(*map(np.asarray, (-np.inf, np.inf, 0))).padded_pieces()
 
 
 @record
@@ -54,9 +55,8 @@ class Intervals(Result):
     def _table(self) -> Table:
         columns = {"estimate": self.estimate, "low": self.low, "high": self.high}
         title = f"{percent(self.level)}{self.kind} intervals"
-        notes = piece_notes(self.names, self.pieces) + bootstrap_notes(
-            self.n_failed, self.critical_value
-        )
+        notes = piece_notes(self.names, self.pieces)
+        notes += bootstrap_notes(self.n_failed, self.critical_value)
         columns["status"] = self.status
         return Table(title, columns, np.shape(self.level), self.names, notes)
 
@@ -100,7 +100,7 @@ def one_interval(procedure: Procedure, quantity: Quantity, critical: Array) -> t
     # An infinite critical value accepts everything, even what is outside the hull.
     xp, everything = namespace(low, critical), critical == np.inf
     low, high = xp.where(everything, -np.inf, low), xp.where(everything, np.inf, high)
-    pieces = xp.where(everything, Ends(-np.inf, np.inf, 0).padded_pieces(), pieces)
+    pieces = xp.where(everything, _WHOLE_LINE, pieces)
     status = inversion_status(status, critical, estimate, low, high)
     return (*(nan_unless_ok(status, x) for x in (estimate, low, high, pieces, critical)), status)
 
@@ -121,37 +121,32 @@ def find_intervals(
     if simultaneous and len(quantities) > 1:
         common = common_critical(procedure, quantities, level)
 
-    def find(procedure: Procedure, quantity: Quantity) -> tuple[Array, ...]:
-        if common is None:
-            reference = procedure.reference(quantity)
-            critical, n_failed = reference.critical(level), reference.failures
-        else:
-            critical, n_failed = common
-        return *one_interval(procedure, quantity, critical), n_failed
+    def find(procedure: Procedure, quantity: Quantity) -> tuple[tuple[Array, ...], Array | None]:
+        if common is not None:
+            return one_interval(procedure, quantity, common[0]), common[1]
+        reference = procedure.reference(quantity)
+        return one_interval(procedure, quantity, reference.critical(level)), reference.n_failed
 
-    *numbers, status, n_failed = procedure.each(find, quantities)
+    (estimate, low, high, pieces, critical, status), n_failed = procedure.each(find, quantities)
     raise_for_rows(procedure, status, names, "The interval")
     kind = "simultaneous " * bool(simultaneous) + questions.method_name(procedure.method)
-    return Intervals(*numbers, status, n_failed, level, names, kind)  # type: ignore[call-arg]
+    return Intervals(estimate, low, high, pieces, critical, status, n_failed, level, names, kind)
 
 
 def plot_profile(procedure: Procedure, target: Target, level: Array, ax: Any) -> Any:
     """Draw the statistic over the target's interval and somewhat beyond it."""
     found = find_intervals(procedure, [target], level, False)
     procedure = procedure.about(target.quantity)
-    centre, finite = found.estimate[0], found.pieces[np.isfinite(found.pieces)]
-    reach = np.array([finite.min(initial=centre), finite.max(initial=centre)]) - centre
-    usable = reach != 0
+    centre, finite = float(found.estimate[0]), found.pieces[np.isfinite(found.pieces)]
+    extent = np.array([finite.min(initial=centre), finite.max(initial=centre)]) - centre
+    usable = extent != 0
     if not usable.all():
-        root, _ = questions.influence(
-            procedure.likelihood, target.quantity, method=procedure.method
-        )
-        scale = max([np.linalg.norm(np.asarray(root)), *abs(reach[usable])]) or 1.0
-        reach = np.where(usable, reach, np.array([-3.0, 3.0]) * scale)
-    grid = centre + np.concatenate([r * np.linspace(0, 1.5, 76) for r in reach])
-    grid = np.unique(grid)
+        likelihood, _, method, _ = procedure
+        root, _ = questions.influence(likelihood, target.quantity, method=method)
+        scale = max([np.linalg.norm(np.asarray(root)), *abs(extent[usable])]) or 1.0
+        extent = np.where(usable, extent, np.array([-3.0, 3.0]) * scale)
+    grid = np.unique(centre + np.outer(extent, np.linspace(0, 1.5, 76)))
     answers = [statistic_at(procedure, target.quantity, value[None]) for value in grid]
     statistics = np.array([nan_unless_ok(status, value) for value, _, status, _ in answers])
-    cut_off = f"{percent(level)}cut-off"
-    critical = found.critical_value[0]
+    critical, cut_off = float(found.critical_value[0]), f"{percent(level)}cut-off"
     return plots.draw_profile(ax, target.name, grid, statistics, critical, found.kind, cut_off)

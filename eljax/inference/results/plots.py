@@ -103,3 +103,22 @@ def draw_qq(ax: Any, expected: Any, observed: Any, limit: str, label: str | None
     if label:
         ax.legend()
     return ax
+
+
+def draw_distributions(ax: Any, labels: Any, x: Any, masses: Any, difference: bool) -> Any:
+    """Distribution functions on the sorted `x`: the samples' `masses`, and then the fitted ones."""
+    ax, grid = axes_or_new(ax), np.append(x[0], x)
+    empirical, fitted = np.split(np.pad(masses.cumsum(1), ((0, 0), (1, 0))), 2)
+    for label, own, model in zip(labels, empirical, fitted, strict=True):
+        shown = own - model if difference else model
+        (line,) = ax.step(grid, shown, where="post", linewidth=1.2, label=plain(label))
+        if not difference:
+            ax.step(grid, own, ":", where="post", linewidth=1.2, color=line.get_color())
+    if difference:
+        ax.axhline(0, color="0.4", linewidth=1)
+    else:
+        ax.plot([], [], "-", color="0.4", linewidth=1.2, label="fitted")
+        ax.plot([], [], ":", color="0.4", linewidth=1.2, label="empirical")
+    ax.set(xlabel="x", ylabel="empirical less fitted" if difference else "distribution function")
+    ax.legend()
+    return ax

@@ -11,14 +11,13 @@ import numpy as np
 from eljax.base.errors import raise_on_failure
 from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
-from eljax.inference.results import plots
 from eljax.inference import questions
 from eljax.inference.calibration.procedure import Procedure
-from eljax.inference.results.intervals import inversion_status
 from eljax.inference.hypotheses.layout import coordinates
-from eljax.inference.calibration.references import bootstrap_notes
-from eljax.inference.results.tables import Result, Table, percent
 from eljax.inference.hypotheses.targets import Target, together
+from eljax.inference.results import plots
+from eljax.inference.results.intervals import inversion_status
+from eljax.inference.results.tables import Result, Table, bootstrap_notes, percent
 from eljax.likelihoods.base import TIE, Likelihood
 from eljax.likelihoods.quantities import Linear, Quantity
 
@@ -78,19 +77,17 @@ class Region(Result):
     def plot(self, ax: Any = None, label: str | None = None) -> Any:
         """Draw the boundary and mark the estimate. Returns the axes, for further regions."""
         plots.require_one(np.shape(self.status))
-        label = (
-            f"{percent(self.level)}{questions.method_name(self.method)}" if label is None else label
-        )
+        label = self._kind() if label is None else label
         label = f"{label} (unbounded)" if float(self.area) == np.inf else label
         return plots.draw_region(ax, self.names, *to_host((self.boundary, self.estimate)), label)
 
+    def _kind(self) -> str:
+        return f"{percent(self.level)}{questions.method_name(self.method)}"
+
     def _table(self) -> Table:
-        kind = f"{percent(self.level)}{questions.method_name(self.method)}"
         columns = {"area": self.area, "critical_value": self.critical_value, "status": self.status}
-        title, notes = (
-            f"{kind} region for {' and '.join(self.names)}",
-            bootstrap_notes(self.n_failed, self.critical_value),
-        )
+        title = f"{self._kind()} region for {' and '.join(self.names)}"
+        notes = bootstrap_notes(self.n_failed, self.critical_value)
         return Table(title, columns, np.shape(self.status), notes=notes)
 
 
@@ -105,7 +102,8 @@ def _statistics(likelihood: Likelihood, quantity: Quantity, points: Array, metho
 
     def ask(item: tuple[Array, Array]) -> Any:
         own, asked = jax.tree.map(lambda leaf: leaf[item[0] if stack else 0], flat)
-        return questions.constrain(own, asked, item[1], method=method)[0]._replace(theta=None)
+        statistic, _, status = questions.constrain(own, asked, item[1], method=method)[0]
+        return statistic, None, status
 
     owners = jnp.broadcast_to(jnp.arange(count).reshape(stack), shape).ravel()
     answers = jax.lax.map(ask, (owners, jnp.broadcast_to(points, (*shape, 2)).reshape(-1, 2)))
@@ -131,20 +129,16 @@ def find_region(procedure: Procedure, targets: Sequence[Target], level: Array) -
     xp, everything = namespace(area, critical), critical == np.inf
     boundary = xp.where(everything, xp.copysign(np.inf, boundary - estimate), boundary)
     area = xp.where(everything, np.inf, area)
-    status = inversion_status(
-        status, critical, xp.where(xp.isinf(estimate), np.nan, estimate), area
-    )
+    finite = xp.where(xp.isinf(estimate), np.nan, estimate)
+    status = inversion_status(status, critical, finite, area)
     procedure.check(status, "The region", _CAUSES)
     boundary, area, critical, estimate = (
         nan_unless_ok(status, x) for x in (boundary, area, critical, estimate)
     )
     if not is_traced(boundary):  # a fixed shape may have been filled up with repeats
         boundary = boundary[np.append(True, (boundary[1:] != boundary[:-1]).any(axis=1))]
-    likelihood, method = procedure.likelihood, procedure.method
-    return Region(
-        *(boundary, area, critical, status, reference.failures, level, estimate),
-        *(likelihood, quantity, names, method),
-    )
+    numbers = boundary, area, critical, status, reference.n_failed, level, estimate
+    return Region(*numbers, procedure.likelihood, quantity, names, procedure.method)
 
 
 def _parallel(pair: Linear) -> bool:

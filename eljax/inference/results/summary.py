@@ -8,10 +8,9 @@ from eljax.base.pytree import Array, record, static
 from eljax.base.status import nan_unless_ok, worst
 from eljax.inference import questions
 from eljax.inference.calibration.procedure import Procedure
-from eljax.inference.results.intervals import one_interval, piece_notes, raise_for_rows
-from eljax.inference.calibration.references import bootstrap_notes
-from eljax.inference.results.tables import Result, Table, percent
 from eljax.inference.hypotheses.targets import Target
+from eljax.inference.results.intervals import one_interval, piece_notes, raise_for_rows
+from eljax.inference.results.tables import Result, Table, bootstrap_notes, percent
 from eljax.inference.results.tests import Test, statistic_at
 from eljax.likelihoods.quantities import Quantity
 
@@ -56,9 +55,8 @@ class Summary(Result):
                 f"Over-identification: statistic {float(test.statistic):.4g} on {test.df} df, "
                 f"chi-square p-value {float(test.pvalue):.4g}."
             )
-        notes += piece_notes(self.names, self.pieces) + bootstrap_notes(
-            self.n_failed, self.critical_value
-        )
+        notes += piece_notes(self.names, self.pieces)
+        notes += bootstrap_notes(self.n_failed, self.critical_value)
         columns = {key: getattr(self, key) for key in keys}
         return Table(title, columns, stack, self.names, (*notes, *self.notes))
 
@@ -76,22 +74,20 @@ def summarise(
     names, quantities = zip(*targets, strict=True)
     calibrations = []
 
-    def row(procedure: Procedure, quantity: Quantity) -> tuple[Array, ...]:
+    def row(procedure: Procedure, quantity: Quantity) -> tuple[list[Array], Array, Array | None]:
         statistic, _, tested, weights = statistic_at(procedure, quantity, np.zeros(1))
         reference = procedure.reference(quantity, weights)
         calibrations.append(reference.name)
         *interval, status = one_interval(procedure, quantity, reference.critical(level))
         status = worst(status, tested)
         numbers = (*interval, statistic, reference.tail(statistic))
-        return (*(nan_unless_ok(status, number) for number in numbers), status, reference.failures)
+        return [nan_unless_ok(status, number) for number in numbers], status, reference.n_failed
 
-    estimate, low, high, pieces, critical, *test, status, n_failed = procedure.each(row, quantities)
+    numbers, status, n_failed = procedure.each(row, quantities)
+    estimate, low, high, pieces, critical, statistic, pvalue = numbers
     raise_for_rows(procedure, status, names, "The summary")
+    method, calibration = questions.method_name(procedure.method), dict.fromkeys(calibrations)
     return Summary(
-        *(estimate, se, low, high, pieces, critical, test[0], test[1], status, n_failed),
-        *(level, nobs, overidentification),
-        names=names,
-        method=questions.method_name(procedure.method),
-        calibration=" or ".join(dict.fromkeys(calibrations)),
-        notes=notes,
+        *(estimate, se, low, high, pieces, critical, statistic, pvalue, status, n_failed),
+        *(level, nobs, overidentification, names, method, " or ".join(calibration), notes),
     )

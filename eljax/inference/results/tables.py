@@ -69,6 +69,20 @@ def percent(level: Array) -> str:
     return f"{100 * levels[0]:.10g}% " if len(levels) == 1 else ""
 
 
+def bootstrap_notes(n_failed: Array | None, critical: Array | float = 0.0) -> tuple[str, ...]:
+    """What a table says of a bootstrap's failed resamples, and of a critical value that is inf."""
+    notes = []
+    if n_failed is not None and np.any(n_failed):
+        notes.append(f"{np.sum(n_failed):,} resamples failed, and count as infinite.")
+    if n_failed is not None and np.isinf(critical).any():
+        notes.append(
+            "Every value is accepted where the critical value is infinite: there are too few "
+            "resamples, or too many are outside the convex hull. Use more, fewer equations, or "
+            "`adjusted=True`."
+        )
+    return tuple(notes)
+
+
 class Result:
     """What every result offers. A subclass is a `record` with a `status` and a `_table`."""
 

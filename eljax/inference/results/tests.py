@@ -8,12 +8,12 @@ import numpy as np
 from eljax.base.errors import raise_on_failure
 from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
-from eljax.inference.results import plots
 from eljax.inference import questions
 from eljax.inference.calibration.procedure import Procedure
+from eljax.inference.calibration.references import ChiSquare, Reference, check_level
 from eljax.inference.hypotheses.layout import Layout
-from eljax.inference.calibration.references import ChiSquare, Reference, bootstrap_notes, check_level
-from eljax.inference.results.tables import Result, Table
+from eljax.inference.results import plots
+from eljax.inference.results.tables import Result, Table, bootstrap_notes
 from eljax.likelihoods.quantities import Quantity
 
 
@@ -32,16 +32,16 @@ class Test(Result):
     statistic: Array
     pvalue: Array
     status: Array
-    theta: Array | None
+    theta: Array
     reference: Reference
     df: int = static()
-    layout: Layout | None = static()
+    layout: Layout = static()
     title: str = static()
 
     @property
     def params(self) -> Any:
         """The best parameters under the hypothesis, in the structure of the fit's."""
-        return None if self.layout is None else self.layout.unflatten(to_host(self.theta))
+        return self.layout.unflatten(to_host(self.theta))
 
     @property
     def null_statistics(self) -> Array | None:
@@ -51,7 +51,7 @@ class Test(Result):
     @property
     def n_failed(self) -> Array | None:
         """How many of a bootstrap's resamples failed."""
-        return self.reference.failures
+        return self.reference.n_failed
 
     @property
     def chi2_weights(self) -> Array | None:
@@ -152,7 +152,7 @@ def run_overidentification(procedure: Procedure, layout: Layout) -> Test:
     """The test that all equations can hold at once."""
     likelihood, reference = procedure.likelihood, procedure.reference(None)
     df = likelihood.overidentification_df
-    least = to_host(questions.minimum(likelihood)) if df else np.float64(0.0)
+    least = to_host(questions.minimum(likelihood)) if df else np.zeros(())[()]
     estimate, _, status = to_host(likelihood.solution)
     statistic, pvalue, status = _judge(least, status, reference)
     raise_on_failure(status, "The test of over-identification")
@@ -160,11 +160,9 @@ def run_overidentification(procedure: Procedure, layout: Layout) -> Test:
     return Test(statistic, pvalue, status, theta, reference, df, layout, "Over-identification test")
 
 
-def make_test(statistic: Array, df: int, status: Array, params: Any = None) -> Test:
+def make_test(statistic: Array, df: int, status: Array, theta: Array, layout: Layout) -> Test:
     """A chi-square test of a statistic that a model has computed itself."""
     reference = ChiSquare(None, df)
     statistic, pvalue, status = _judge(to_host(statistic), worst(status)[()], reference)
     raise_on_failure(status, "The test")
-    layout = None if params is None else Layout.of(params)
-    theta = None if layout is None else nan_unless_ok(status, layout.flatten(params))
     return Test(statistic, pvalue, status, theta, reference, df, layout, "Likelihood-ratio test")

@@ -53,9 +53,7 @@ class Unusable:
     def __eq__(self, other: object) -> bool:
         return self is other if isinstance(other, Unusable) else self._refuse()
 
-    def __hash__(self) -> int:
-        return id(self)
-
+    __hash__ = object.__hash__
     __array__ = __jax_array__ = __bool__ = __float__ = __index__ = __getitem__ = _refuse
     __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __matmul__ = __neg__ = __abs__ = _refuse
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __rmatmul__ = _refuse

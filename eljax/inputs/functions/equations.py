@@ -1,22 +1,19 @@
 """A user's `g(p, row)` as `Equations`."""
 
 import numbers
-import re
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import checkify
-from jax.extend.core import Var
 
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, is_traced, record, static
 from eljax.base.status import Status, first_status
 from eljax.base.tracing.dataflow import elements_read, may_jump
-from eljax.base.tracing.program import Program, nested_jaxprs, trace
-from eljax.base.tracing.program import equations as all_steps
+from eljax.base.tracing.indices import first_bad_index, index_and_length, may_index
+from eljax.base.tracing.program import Program, trace
 from eljax.inputs.containers import as_numbers
 from eljax.likelihoods.moments.equations import Equations
 
@@ -32,30 +29,29 @@ class UserEquations(Equations):
     def __call__(self, theta: Array, row: Any) -> Array:
         leaves = jax.tree.leaves(row)
         for position in self.unread:
-            aval: Any = self.program.inputs[1 + position].aval
-            leaves.insert(position, np.zeros(aval.shape, aval.dtype))
+            leaves.insert(position, self.program.zeros_for(1 + position))
         return self.program(theta, leaves, self.args)
 
     @property
     def size(self) -> int:
         """The number of equations."""
-        return self.program.output_shapes[0][0]
+        return self.program.outputs[0].size
 
     @property
     def may_jump(self) -> bool:
         """False if the equations are surely continuous in the parameters."""
-        return may_jump(self.program, self.program.inputs[:1])
+        return may_jump(self.program)
 
     def check_indices(self, theta: Array, rows: Any) -> Array:
         """Refuse an index that is out of range, which JAX would move to the nearest end.
 
         `rows` has observations on its first axis. Under a trace, the status says what was found.
         """
-        if not any(map(_indexes, self.program.form.jaxpr.eqns)):
-            return Status.CONVERGED
+        if not may_index(self.program):
+            return first_status()
         invalid, error = _first_bad_index(self, theta, rows)
         if not is_traced(invalid) and invalid:
-            index, length = re.findall(r"(?:index|size) (-?\d+)", error.get())[-2:]
+            index, length = index_and_length(error)
             raise ValueError(
                 f"`g` uses the index {index} on an axis of length {length}. Positions, and codes "
                 "in the data, count from 0. If the nearest end is meant, use `jnp.clip`."
@@ -68,27 +64,10 @@ class UserEquations(Equations):
         return masks[: len(masks) - len(self.args)]
 
 
-def _indexes(step: Any) -> bool:
-    """Whether a step indexes an array, outside the constructs that checkify cannot batch."""
-    inner = [step, *(x for jaxpr in nested_jaxprs(step) for x in all_steps(jaxpr))]
-    names = " ".join(x.primitive.name for x in inner if "CLIP" not in str(x.params.get("mode")))
-    return bool(re.search("dynamic_|gather|scatter", names) and not re.search("while|remat", names))
-
-
 @compiled
 def _first_bad_index(equations: UserEquations, theta: Array, rows: Any) -> tuple[Array, Any]:
-    def check(row: Any) -> Any:
-        whole = jax.make_jaxpr(lambda: equations(theta, row))()
-        steps = list(filter(_indexes, whole.jaxpr.eqns))
-        inputs = [*{x: 0 for step in steps for x in step.invars if isinstance(x, Var)}]
-        values = jax.core.eval_jaxpr(whole.jaxpr.replace(outvars=inputs), whole.consts)
-        part = whole.jaxpr.replace(constvars=inputs, eqns=steps, outvars=[])
-        return checkify.checkify(lambda: jax.core.eval_jaxpr(part, values), checkify.index_checks)()
-
     equations, theta, rows = jax.lax.stop_gradient((equations, theta, rows))
-    errors = jax.vmap(check)(rows)[0]
-    failed = sum(leaf for leaf in jax.tree.leaves(errors) if leaf.dtype == bool)
-    return jnp.any(failed), jax.tree.map(lambda leaf: leaf[jnp.argmax(failed)], errors)
+    return first_bad_index(lambda row: equations(theta, row), rows)
 
 
 def trace_equations(g: Callable[..., Any], layout: Any, row: Any, args: Any = ()) -> UserEquations:

@@ -19,8 +19,9 @@ _REMEDY = (
     "For a quantile use `el.quantile` or `el.censored.quantile`. Otherwise smooth it: replace "
     "`x <= p` by `jax.nn.sigmoid((p - x) / bandwidth)`"
 )
-# In standard errors. Much further, a scale parameter would pass through zero.
-_REACH = 2.5
+# In standard errors. On a much longer segment, a scale parameter would pass through zero.
+_HALF_LENGTH = 2.5
+# The segment then spans a few hundred units in the last place of a double.
 _HALVINGS = 45
 # A change that the slopes do not explain is ignored below this share of an equation's size.
 _NEGLIGIBLE = 1e-4
@@ -52,7 +53,7 @@ def refuse_jumps(likelihood: L, equations: UserEquations, rows: Any, weights: Ar
                 f"parameters move. {_REMEDY}."
             )
         return likelihood
-    status = first_status((jumps.any(), Status.INVALID_INPUT), otherwise=status)
+    status = first_status((jnp.any(jumps), Status.INVALID_INPUT), otherwise=status)
     solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, cov_root), status)
     return replace(likelihood, solution=solution)
 
@@ -71,7 +72,7 @@ def _find_jumps(
     )
     # Irrational coefficients, so that no simple contrast of the parameters stands still.
     direction = cov_root @ (2 + np.arange(1, cov_root.shape[1] + 1) * np.sqrt(0.5) % 1)
-    direction *= _REACH / jnp.max(jnp.abs(direction) / jnp.linalg.norm(cov_root, axis=1))
+    direction *= _HALF_LENGTH / jnp.max(jnp.abs(direction) / jnp.linalg.norm(cov_root, axis=1))
 
     @jax.vmap
     def evaluate(t: Array, row: Any) -> tuple[Array, Array]:

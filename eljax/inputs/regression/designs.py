@@ -35,7 +35,7 @@ class Design(NamedTuple):
 
     def real(self, name: str) -> np.ndarray:
         """A concrete column, without the rows that have no weight."""
-        return self.sample[name][self.sample.data.weights > 0]
+        return np.asarray(self.sample[name][self.sample.data.weights > 0])
 
 
 def callers_variables() -> Mapping[str, Any]:

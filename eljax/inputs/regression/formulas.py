@@ -10,7 +10,7 @@ import pandas
 from formulaic import FactorValues, SimpleFormula
 from formulaic.errors import DataMismatchWarning, FormulaicError
 
-from eljax.base.pytree import is_traced
+from eljax.base.pytree import Array, is_traced
 from eljax.inputs.columns import align
 from eljax.inputs.containers import as_labels, as_numbers, as_series, look_up, why_not_numbers
 from eljax.inputs.diagnosis import first_dependent
@@ -21,7 +21,7 @@ from eljax.inputs.rows import as_column, common_length, prepare
 
 def materialise(
     sides: Mapping[str, SimpleFormula], table: Any, scope: Any, offset: Any, options: Options
-) -> tuple[dict[str, np.ndarray], dict[str, list[str]], Options]:
+) -> tuple[dict[str, Array], dict[str, list[str]], Options]:
     """The matrices, with NaN in the rows that are not used, their labels, and aligned options."""
     factors = [x for side in sides.values() for term in side for x in term.factors]
     factors = [x for x in factors if x.eval_method.value != "literal"]
@@ -110,7 +110,7 @@ def _as_matrix(factor: Any) -> np.ndarray:
     return np.column_stack([*factor.values()]) if isinstance(factor, dict) else np.asarray(factor)
 
 
-def _response(factor: Any, name: str) -> np.ndarray:
+def _response(factor: Any, name: str) -> Array:
     if name.startswith("C(") or np.ndim(factor) != 1 or why_not_numbers(np.asarray(factor), name):
         raise ValueError(
             f"The response `{name}` must be one column of numbers. For a category, compare it "
@@ -157,6 +157,6 @@ def _encode(terms: Any, context: Any, used: np.ndarray) -> tuple[np.ndarray, lis
             while (found := first_dependent(triangle)) and owners[margins[found[0]]] == term:
                 del owners[margins.pop(found[0])]
                 triangle = np.delete(triangle, found[0], axis=1)
-    spread = np.full((len(used), len(owners)), np.nan)
-    spread[used] = matrix[:, list(owners)]
-    return spread, [x.replace(MARK, "") for j, x in enumerate(spec.column_names) if j in owners]
+    all_rows = np.full((len(used), len(owners)), np.nan)
+    all_rows[used] = matrix[:, list(owners)]
+    return all_rows, [x.replace(MARK, "") for j, x in enumerate(spec.column_names) if j in owners]

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from eljax.base.errors import CAUSES
-from eljax.base.pytree import is_traced, to_host
+from eljax.base.pytree import to_host
 from eljax.base.status import Status, worst
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.hypotheses.layout import Layout
+from eljax.inputs.functions.diagnosis import check_start
 from eljax.inputs.functions.equations import trace_equations
 from eljax.inputs.functions.jumps import refuse_jumps, suspect_indicator
 from eljax.inputs.lifetimes import read_lifetimes, tail_notes
@@ -48,14 +49,8 @@ def fit(
     """
     settings, layout = make_settings(max_steps, tol), Layout.of(init)
     start, notes = layout.flatten(init), tail_notes(tail)
-    if not is_traced(start) and not np.isfinite(start).all():
-        raise ValueError(f"`init` must be finite, but it is {init!r}.")
     equations = trace_equations(g, layout, np.float64(0), args)
-    if equations.size < len(start):
-        raise ValueError(
-            f"The {len(start)} parameters are not identified: `g` must return at least as many "
-            f"equations, and it returns {equations.size}."
-        )
+    check_start(equations, start, layout.names)
     lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
     sample = lifetimes.sample
     status = worst(lifetimes.status, equations.check_indices(start, sample.time))
