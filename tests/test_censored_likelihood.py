@@ -111,6 +111,7 @@ def test_derivatives_in_the_value_the_data_and_g():
         assert_allclose(bend, (up[1] - down[1]) / (2 * step), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_more_equations_than_parameters():
     def exponential(p, t):
         return two_means(t) - jnp.array([p, jnp.exp(-0.52 / p)])

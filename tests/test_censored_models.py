@@ -119,6 +119,7 @@ def test_a_median_beyond_the_follow_up_still_meets_the_hypothesis():
     assert_allclose(test.params["a"] - test.params["b"], 50)
 
 
+@pytest.mark.slow
 def test_each_method_has_its_nominal_size():
     def sampler(key):
         life, censor = random.exponential(key, (2, 150))

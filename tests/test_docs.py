@@ -32,7 +32,13 @@ def test_readme():
     assert_allclose([interval.low[0], interval.high[0]], [-0.01, 0.12], atol=0.005)
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "censoring"))
+        for page in filter(examples, PAGES)
+    ],
+)
 def test_page_runs(page):
     assert run(page)["el"] is el
 

@@ -8,6 +8,7 @@ import nbformat
 import pytest
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+QUICK = {"2-own-equations", "3-batches"}
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -34,7 +35,13 @@ def test_is_stored_small_and_run_in_order(path):
 
 
 @pytest.mark.notebooks
-@each_notebook
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem not in QUICK))
+        for path in NOTEBOOKS
+    ],
+)
 def test_runs_at_reduced_size(path, monkeypatch):
     monkeypatch.setenv("ELJAX_QUICK", "1")
     notebook = nbformat.read(path, as_version=4)

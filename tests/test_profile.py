@@ -27,13 +27,22 @@ def least_on_a_line(rows_at, low, high):
     return optimize.minimize_scalar(lambda t: el.solve_dual(rows_at(t)).statistic, bracket).fun
 
 
+def attained(test, design, y, fixed):
+    """A regression's statistic, once shown to be that of parameters that meet the hypothesis."""
+    beta = np.nan_to_num(test.params)  # Outside the hull, any value of the rest will do.
+    assert_allclose(beta[fixed], 0.0, atol=1e-9)
+    anew = el.solve_dual(design * (y - design @ beta)[:, None]).statistic
+    assert_allclose(test.statistic, anew, rtol=1e-6, atol=1e-9)
+    return test.statistic
+
+
 def test_small_regressions_reach_the_lowest_of_several_minima():
     random, several = np.random.default_rng(10), 0
     for _ in range(300):
         z = random.normal(size=(3, 10))
         design = np.c_[np.ones(10), z[0], z[1] ** 2]
         residual = 1 + z[2] * z[1] ** 2
-        found = el.lm(residual, design).test({1: 0.0, 2: 0.0}).statistic
+        found = attained(el.lm(residual, design).test({1: 0.0, 2: 0.0}), design, residual, [1, 2])
         # As many intercepts between each two residuals, however close those are.
         grid = np.quantile(residual, np.linspace(0, 1, 73))
         curve = slow.owen(design * (residual - grid[:, None])[..., None])
@@ -42,6 +51,7 @@ def test_small_regressions_reach_the_lowest_of_several_minima():
     assert several > 60
 
 
+@pytest.mark.slow
 def test_two_nuisance_parameters_on_ten_rows_reach_the_lowest_cell():
     random, triples = np.random.default_rng(1), np.array([*itertools.combinations(range(10), 3)])
     for _ in range(40):
@@ -49,7 +59,7 @@ def test_two_nuisance_parameters_on_ten_rows_reach_the_lowest_cell():
         design, y = np.c_[np.ones(10), z[1] ** 2, z[0]], z[0] + z[2] * z[1] ** 2
         fits = (np.linalg.pinv(design[triples, :2]) @ y[triples, None])[..., 0]
         least = slow.owen((y - fits @ design[:, :2].T)[..., None] * design).min()
-        assert el.lm(y, design).test({2: 0.0}).statistic <= least + 1e-6
+        assert attained(el.lm(y, design).test({2: 0.0}), design, y, [2]) <= least + 1e-6
 
 
 def test_the_edge_of_the_hull_with_a_nuisance_parameter():
@@ -68,8 +78,11 @@ def test_a_variance_of_zero_in_a_large_sample_is_outside_the_hull():
 def test_a_ready_made_variance_of_zero_needs_no_search():
     fit = el.variance(PAIR[:, 0], max_steps=8)
     assert fit.test({"variance": 0.0}).status == el.Status.OUTSIDE_HULL
-    assert el.variance(PAIR[:, 0] - 2, max_steps=8).test({"mean": 0.0}).statistic < 5
-    assert el.variance(PAIR[:, 0], adjusted=True).test({"variance": 0.0}).statistic < np.inf
+    centred = el.variance(PAIR[:, 0] - 2, max_steps=8).test({"mean": 0.0})
+    assert_allclose(centred.statistic, el.solve_dual(PAIR[:, :1] - 2).statistic, rtol=1e-6)
+    assert centred.statistic < 5
+    adjusted = el.variance(PAIR[:, 0], adjusted=True).test({"variance": 0.0})
+    assert stats.chi2.ppf(0.99, 1) < adjusted.statistic < np.inf
 
 
 def test_a_curved_hypothesis_next_to_the_hull():
@@ -100,6 +113,7 @@ def test_a_ratio_whose_denominator_may_be_zero():
     assert_allclose([by_fieller(end) for end in inner], stats.chi2.ppf(0.95, 1))
 
 
+@pytest.mark.slow
 def test_steep_functions_have_the_ends_that_the_parameter_has():
     fit = el.mean(PAIR - [PAIR[:, 0].mean() - 0.1, 0])
     plain = fit.confint(0)
@@ -109,6 +123,7 @@ def test_steep_functions_have_the_ends_that_the_parameter_has():
     assert_allclose(np.exp(log.high), plain.high, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_regions_that_are_not_star_shaped_or_not_bounded():
     fit, centre = el.mean(PAIR), PAIR[:, 0].mean()
     area = fit.region().area
@@ -158,6 +173,7 @@ def test_derivatives_of_a_batch_of_statistics_and_ends():
 def test_an_optimizer_agrees_with_newton(optimizer):
     newton, other = (el.lm(Y, X, optimizer=o).test({1: 1.3}) for o in (None, optimizer))
     assert_allclose(other.statistic, newton.statistic, atol=1e-7)
+    assert_allclose(other.statistic, el.solve_dual(X * (Y - X @ other.params)[:, None]).statistic)
     assert_allclose(other.params, newton.params, atol=1e-4)
 
 

@@ -105,7 +105,7 @@ def test_batched_equals_eager(model, cases):
     assert_allclose(tests.pvalue, [*(test.pvalue for test in eager), np.nan], rtol=1e-6)
 
 
-@pytest.mark.parametrize("model", [regression, median])
+@pytest.mark.parametrize("model", [pytest.param(regression, marks=pytest.mark.slow), median])
 @seeded
 @given(seeds, st.floats(0.5, 0.999))
 def test_an_interval_ends_at_the_critical_value(model, seed, level):
@@ -166,6 +166,7 @@ def test_one_step_fails_a_bootstrap():
     assert test.n_failed == 9 and np.isinf(test.null_statistics).all()
 
 
+@pytest.mark.slow
 def test_one_step_fails_every_traced_result():
     def analysis(x):
         fit = el.mean(x, max_steps=1)

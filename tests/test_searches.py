@@ -91,7 +91,9 @@ def small_regression(index):
     return np.asarray(y), np.column_stack([np.ones(20), x])
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)], ids=["eager", "jit"]
+)
 def test_weak_instruments_reach_the_global_minimum(wrap):
     def analysis(*data):
         fit = el.iv(*data)

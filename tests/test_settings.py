@@ -105,7 +105,16 @@ def test_public_functions_can_be_sent_to_workers():
 
 
 def test_an_option_that_a_later_xla_lacks_is_left_out(monkeypatch):
-    expected = options.compiler_options()
-    monkeypatch.setattr(options, "_NEWEST_TRIED", (0,))
+    known = options.compiler_options()
     monkeypatch.setitem(options.COMPILER_OPTIONS, "xla_cpu_long_gone", True)
-    assert options.compiler_options.__wrapped__() == expected
+    with pytest.raises(RuntimeError, match="xla_cpu_long_gone"):
+        jax.jit(jnp.negative, compiler_options=options.COMPILER_OPTIONS)(1.0)
+
+    monkeypatch.setattr(options, "_NEWEST_TRIED", (0,))
+    options.compiler_options.cache_clear()
+    try:
+        assert compiled(lambda x: 2 * x)(1.5) == 3.0
+        assert el.simulate(lambda x: x < 1.25, jax.random.uniform, 3, seed=0).all()
+        assert options.compiler_options() == known
+    finally:
+        options.compiler_options.cache_clear()

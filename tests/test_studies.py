@@ -10,7 +10,7 @@ from scipy import stats
 import eljax as el
 from eljax.__main__ import main
 from eljax.studies import censoring, comparison, nuisance, quantiles, regression
-from eljax.studies.report import as_text, mean_with_error
+from eljax.studies.report import Report, as_text, mean_with_error
 
 
 def saved(folder, study, *figures):
@@ -20,6 +20,7 @@ def saved(folder, study, *figures):
     return {path.stem.split("-")[1]: pd.read_csv(path) for path in folder.glob(f"{study}-*.csv")}
 
 
+@pytest.mark.slow
 def test_no_study_runs_the_calibration_and_writes_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     main(["--replicates", "1000"])
@@ -49,18 +50,17 @@ def test_bad_arguments_are_refused(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_censoring_study(tmp_path, monkeypatch):
-    # Wald's statistic has the censored likelihood's V, and compiles far faster.
-    censored, _, weighted = censoring.DESIGN.methods.values()
-    methods = {"wald": censored._replace(option="wald"), "weighted": weighted}
-    monkeypatch.setattr(censoring, "DESIGN", censoring.DESIGN._replace(methods=methods))
+@pytest.mark.slow
+def test_censoring_study(tmp_path):
     main(["censoring", "--replicates", "200", "--out", str(tmp_path)])
     tables = saved(tmp_path, "censoring", "qq", "regions")
     coverage, areas = tables["coverage"], tables["areas"]
-    assert list(coverage["method"]) == list(methods)
+    assert list(coverage["method"]) == ["censored", "synthetic", "weighted"]
     assert (abs(coverage["simulated"] - 0.9) < 3 * coverage["simulated_se"]).all()
-    assert coverage["chi_square"][1] < 0.8 < coverage["own_limit"][1]
-    assert areas["predicted_ratio"][1] > 1 and areas["ratio_se"][1] > 0
+    # Only the censored likelihood obeys Wilks' theorem, and its regions are the smallest.
+    assert 0.84 < coverage["chi_square"][0] == coverage["own_limit"][0] < 0.96
+    assert coverage["chi_square"][2] < 0.8 < coverage["own_limit"][2]
+    assert (areas["predicted_ratio"][1:] > 1).all() and (areas["ratio_se"][1:] > 0).all()
     assert_allclose(areas["area"], areas["predicted_area"], rtol=0.5)
 
 
@@ -91,8 +91,8 @@ def test_the_regression_shapes_are_those_of_a_large_sample():
 def test_the_censored_shapes_have_their_closed_forms():
     shapes = censoring.shapes()
     survival, before = np.exp(-0.5), np.exp(-0.1)
-    spread = [[1, survival / 2], [survival / 2, survival * (1 - survival)]]
-    assert_allclose(shapes["weighted"], spread)
+    weighted = [[1, survival / 2], [survival / 2, survival * (1 - survival)]]
+    assert_allclose(shapes["weighted"], weighted)
     assert_allclose(shapes["profile"][0, 0], 1 - before + before / 0.4)
     assert_allclose(shapes["synthetic"][1, 1], np.exp(-0.06 - 0.2) / 0.4 - survival**2)
     _, event = censoring.draw(jax.random.key(0), 100_000)
@@ -105,6 +105,17 @@ def test_limiting_critical_values():
     assert_allclose(comparison.limiting_critical_value(shape, 3 * shape), 3 * chi2)
     nearly_one_term = comparison.limiting_critical_value(np.diag([1.0, 1e9]), np.eye(2))
     assert_allclose(nearly_one_term, stats.chi2.ppf(0.9, 1), rtol=1e-6)
+
+
+def test_a_small_comparison_writes_its_tables_and_figures(tmp_path):
+    methods = {"wald": comparison.Method("wald", np.eye(2))}
+    design = comparison.Design(
+        lambda key, n: jax.random.normal(key, (n, 2)), el.mean, {0: 0, 1: 0}, methods, ("x", "y")
+    )
+    comparison.run(design, [200], 400, Report("normal", tmp_path))
+    tables = saved(tmp_path, "normal", "qq", "regions")
+    assert_allclose(tables["coverage"]["simulated"], 0.9, atol=0.06)
+    assert_allclose(tables["areas"]["area"], tables["areas"]["predicted_area"], rtol=0.2)
 
 
 def test_a_failed_replicate_stops_a_study():
