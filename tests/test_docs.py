@@ -12,6 +12,7 @@ import eljax as el
 
 ROOT = Path(__file__).parents[1]
 README, PAGES = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
+SLOW = {"censoring", "differentiation", "inference"}
 
 
 def examples(page):
@@ -35,7 +36,7 @@ def test_readme():
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "censoring"))
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
         for page in filter(examples, PAGES)
     ],
 )

@@ -105,7 +105,9 @@ def test_weak_instruments_reach_the_global_minimum(wrap):
     assert_allclose(wrap(analysis)(*data), [where, value, objective(1.0) - value], rtol=1e-4)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)], ids=["eager", "jit"]
+)
 def test_own_equations_from_a_start_in_the_wrong_basin(wrap):
     def estimate(x):
         return el.fit(lambda p, row: row - jnp.array([p[0] ** 2, p[0]]), x, [-0.5]).estimate[0]
@@ -158,7 +160,9 @@ def test_one_weak_instrument_gives_two_rays():
     assert_allclose(pieces(interval), [[-np.inf, -0.660], [0.0518, np.inf]], atol=1e-3)
 
 
-@pytest.mark.parametrize("design", [{}, {"n": 200, "k": 4, "strength": 0.05}])
+@pytest.mark.parametrize(
+    "design", [{}, pytest.param({"n": 200, "k": 4, "strength": 0.05}, marks=pytest.mark.slow)]
+)
 def test_every_accepted_value_is_in_a_piece(design):
     data = weak_instruments(33, **design)
     objective = iv_objective(*data)

@@ -7,7 +7,10 @@ from validation.size import sizes
 
 @pytest.mark.parametrize(
     ("model", "calibrations"),
-    [("mean", ("f", "bartlett", "bootstrap")), ("censored.restricted_mean", ("chi2",))],
+    [
+        ("mean", ("f", "bartlett", "bootstrap")),
+        pytest.param("censored.restricted_mean", ("chi2",), marks=pytest.mark.slow),
+    ],
 )
 def test_true_hypotheses_are_rejected_at_the_nominal_rate(model, calibrations):
     for row in sizes(model, 300, 3000, calibrations):
