@@ -12,6 +12,7 @@ import eljax as el
 
 ROOT = Path(__file__).parents[1]
 README, PAGES = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
+SLOW = {"censoring", "differentiation", "inference"}
 
 
 def examples(page):
@@ -32,7 +33,13 @@ def test_readme():
     assert_allclose([interval.low[0], interval.high[0]], [-0.01, 0.12], atol=0.005)
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
+        for page in filter(examples, PAGES)
+    ],
+)
 def test_page_runs(page):
     assert run(page)["el"] is el
 
