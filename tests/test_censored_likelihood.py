@@ -146,11 +146,11 @@ def test_the_recurrences_for_accelerators_agree_with_the_loops():
     terms, decay = rng.normal(size=(2, 7)), rng.uniform(size=7)
     shunts, resistances = 10.0 ** rng.uniform(-15, 15, (2, 7))
 
-    def results(accumulate, ladder):
+    def results(accumulate, fraction):
         sums = [accumulate(terms, d, reverse) for d in (None, decay) for reverse in (False, True)]
-        return jnp.vstack([*sums, ladder(shunts, resistances)])
+        return jnp.vstack([*sums, fraction(shunts, resistances)])
 
     r = recurrences
-    loops = jax.jit(lambda: results(r._accumulate_in_turn, r._ladder_in_turn))()
-    trees = jax.jit(lambda: results(r._accumulate_by_halves, r._ladder_by_halves))()
+    loops = jax.jit(lambda: results(r._accumulate_in_turn, r._fraction_in_turn))()
+    trees = jax.jit(lambda: results(r._accumulate_by_halves, r._fraction_by_halves))()
     assert_allclose(trees, loops, rtol=1e-12)

@@ -12,11 +12,12 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
+from eljax.solvers.shapes import Matrix, PerRow, Scalar, Values, Vector
 
 T = TypeVar("T")
 
-_CELLS_AT_ONCE = 2**23
-_BLOCK_CELLS = 2**14
+_CELLS_AT_ONCE = 2**23  # 64 MiB of floats: the most scratch memory that a `vmap` may take
+_BLOCK_CELLS = 2**14  # 128 KiB of floats, which stay in a core's cache
 # Up to this many products for each term of a sum, a fused loop beats a library product.
 _FUSED_PRODUCTS = 64
 # A squared length below this share of its original is rounding error after one elimination.
@@ -34,14 +35,14 @@ def dot(a: Array, b: Array) -> Array:
     return a @ b
 
 
-def cross(a: Array, b: Array) -> Array:
+def cross(a: Matrix, b: Matrix) -> Matrix:
     """`a @ b.T`, for matrices with one column for each observation."""
     if len(a) * len(b) <= _FUSED_PRODUCTS:
         return (a[:, None] * b).sum(-1)
     return a @ b.T
 
 
-def gram_in_blocks(rows: Array, weights: Array) -> Array:
+def gram_in_blocks(rows: Values, weights: PerRow) -> Matrix:
     """`cross(rows * weights, rows)` for very many columns, a cache-sized block at a time."""
     width = max(_BLOCK_CELLS // len(rows), 1024)
     count = len(weights) // width
@@ -56,7 +57,7 @@ def gram_in_blocks(rows: Array, weights: Array) -> Array:
     return jax.lax.fori_loop(0, count, add_block, total) if count else total
 
 
-def eliminate(matrix: Array, floor: float = 0.0) -> tuple[Array, Array]:
+def eliminate(matrix: Matrix, floor: float = 0.0) -> tuple[Matrix, Vector]:
     """The lower triangular T with T A Tᵀ = I, and each pivot over its diagonal entry of A.
 
     TᵀT is then A's inverse. A row whose pivot is negligible or negative is zero in T, which
@@ -66,7 +67,7 @@ def eliminate(matrix: Array, floor: float = 0.0) -> tuple[Array, Array]:
     index = jnp.arange(size)
     diagonal = jnp.abs(jnp.diagonal(matrix))
 
-    def sweep(k: Array, table: Array) -> Array:
+    def sweep(k: Scalar | int, table: Matrix) -> jax.Array:
         row = jax.lax.dynamic_index_in_dim(table, k, keepdims=False, allow_negative_indices=False)
         pivot, own = jax.lax.dynamic_index_in_dim(row, k, keepdims=False), row[-1]
         used = jnp.maximum(pivot, floor * own) if floor else pivot
@@ -83,17 +84,11 @@ def eliminate(matrix: Array, floor: float = 0.0) -> tuple[Array, Array]:
     return table[:, size:-1], table[:, -1]
 
 
-def solve(matrix: Array, right: Array) -> Array:
-    """A⁻¹b for a positive semi-definite A, leaving out its null directions."""
-    factor, _ = eliminate(matrix)
-    return dot(factor.T, dot(factor, right))
-
-
-def whiten(rows: Array, weights: Array = 1.0) -> tuple[Array, Array]:
+def whiten(rows: Values, weights: PerRow | float = 1.0) -> tuple[Matrix, Vector]:
     """The T that makes `T @ rows` orthonormal under `weights`, and which rows are independent.
 
-    A row that repeats earlier ones is zero in T. Two passes tell that from a row that is
-    merely far from the origin, which one pass on the squared matrix cannot.
+    A row that repeats earlier ones is zero in T. Two passes (Cholesky QR, repeated) tell that
+    from a row that is merely far from the origin, which one pass on the Gram matrix cannot.
     """
     if len(rows) == 1:
         factor, pivots = eliminate(cross(rows * weights, rows))
@@ -112,10 +107,20 @@ def whiten(rows: Array, weights: Array = 1.0) -> tuple[Array, Array]:
     return jnp.where(independent[:, None], factor, 0.0), independent
 
 
-def pseudo_inverse(rows: Array) -> tuple[Array, Array]:
+def pseudo_inverse(rows: Matrix) -> tuple[Matrix, Vector]:
     """The shortest right inverse of the independent rows, and which those are."""
     whitener, independent = whiten(rows)
     return dot(dot(whitener, rows).T, whitener), independent
+
+
+def covariance_root(covariance: Matrix) -> Matrix:
+    """Cholesky's L with L Lᵀ = `covariance`, and a column of zeros for each dependent row."""
+    return dot(covariance, eliminate(covariance)[0].T)
+
+
+def root_from_rows(rows: Matrix) -> Matrix:
+    """The `covariance_root` of `rows @ rows.T`, without losing half the digits to that product."""
+    return cross(rows, dot(whiten(rows)[0], rows))
 
 
 def map_directions(function: Callable[[Array], T], directions: Array, cells: int) -> T:

@@ -4,38 +4,34 @@ On a CPU the loop is faster than the tree and than `cumsum`, and compiles in a t
 tree's time. On a GPU each of its n steps would be a kernel launch.
 """
 
-import functools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
+from eljax.solvers.shapes import PerRow, Scalar, Vector
 
 
-def accumulate(terms: Array, decay: Array | None = None, reverse: bool = False) -> Array:
+def accumulate(terms: Array, decay: Vector | None = None, reverse: bool = False) -> Array:
     """xᵢ = decayᵢ · xᵢ₋₁ + termsᵢ, from zero. Without `decay` it is the running sum."""
-    return jax.lax.platform_dependent(
-        terms,
-        decay,
-        cpu=functools.partial(_accumulate_in_turn, reverse=reverse),
-        default=functools.partial(_accumulate_by_halves, reverse=reverse),
-    )
+    loop, tree = (partial(f, reverse=reverse) for f in (_accumulate_in_turn, _accumulate_by_halves))
+    return jax.lax.platform_dependent(terms, decay, cpu=loop, default=tree)
 
 
-def ladder(diagonal: Array, resistances: Array) -> Array:
-    """Pᵢ = (Pᵢ₊₁ + shuntᵢ) / (1 + resistanceᵢ · Pᵢ₊₁), from zero at the end.
+def continued_fraction(a: PerRow, b: PerRow) -> PerRow:
+    """Pᵢ = (Pᵢ₊₁ + aᵢ) / (1 + bᵢ Pᵢ₊₁), from zero at the end, for a, b ≥ 0.
 
-    These are the pivots of a tridiagonal matrix, found without a subtraction. They stay exact
-    where the entries differ by thirty orders of magnitude and LAPACK's have no digit left.
+    It eliminates the tridiagonal form Σ aᵢ xᵢ² + Σ (xᵢ − xᵢ₋₁)² / bᵢ from its last unknown. There
+    is no subtraction, so the pivots stay exact where the entries differ by thirty orders of
+    magnitude and LAPACK's have no digit left.
     """
-    return jax.lax.platform_dependent(
-        diagonal, resistances, cpu=_ladder_in_turn, default=_ladder_by_halves
-    )
+    return jax.lax.platform_dependent(a, b, cpu=_fraction_in_turn, default=_fraction_by_halves)
 
 
-def _accumulate_in_turn(terms: Array, decay: Array | None, reverse: bool) -> Array:
-    def step(total: Array, row: tuple[Array, Array | None]) -> tuple[Array, Array]:
-        total = row[0] + (total if row[1] is None else row[1] * total)
+def _accumulate_in_turn(terms: Array, decay: Vector | None, reverse: bool) -> Array:
+    def step(total: jax.Array, row: tuple[Array, Array | None]) -> tuple[jax.Array, Array]:
+        total = jnp.add(row[0], total if row[1] is None else row[1] * total)
         return total, total
 
     rows = jnp.moveaxis(terms, -1, 0), decay
@@ -43,10 +39,10 @@ def _accumulate_in_turn(terms: Array, decay: Array | None, reverse: bool) -> Arr
     return jnp.moveaxis(totals, 0, -1)
 
 
-def _accumulate_by_halves(terms: Array, decay: Array | None, reverse: bool) -> Array:
+def _accumulate_by_halves(terms: Array, decay: Vector | None, reverse: bool) -> Array:
     axis = terms.ndim - 1
     if decay is None:
-        return jax.lax.cumsum(terms, axis, reverse)
+        return jax.lax.cumsum(jnp.asarray(terms), axis, reverse)
 
     def chain(first: tuple[Array, Array], then: tuple[Array, Array]) -> tuple[Array, Array]:
         return first[0] * then[0], first[1] * then[0] + then[1]
@@ -55,21 +51,20 @@ def _accumulate_by_halves(terms: Array, decay: Array | None, reverse: bool) -> A
     return jax.lax.associative_scan(chain, (decay, terms), reverse, axis)[1]
 
 
-def _ladder_in_turn(diagonal: Array, resistances: Array) -> Array:
-    def step(pivot: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+def _fraction_in_turn(a: PerRow, b: PerRow) -> PerRow:
+    def step(pivot: jax.Array, row: tuple[Scalar, Scalar]) -> tuple[jax.Array, Scalar]:
         pivot = (pivot + row[0]) / (1 + row[1] * pivot)
         return pivot, pivot
 
-    return jax.lax.scan(step, jnp.zeros(()), (diagonal, resistances), reverse=True)[1]
+    return jax.lax.scan(step, jnp.zeros(()), (a, b), reverse=True)[1]
 
 
-def _ladder_by_halves(diagonal: Array, resistances: Array) -> Array:
-    """Any run of steps is a map P ↦ (aP + b) / (cP + 1)."""
+def _fraction_by_halves(a: PerRow, b: PerRow) -> PerRow:
+    """Any run of steps is a Möbius map P ↦ (pP + q) / (rP + 1), and those compose."""
 
     def chain(first: tuple[Array, ...], then: tuple[Array, ...]) -> tuple[Array, ...]:
-        (a0, b0, c0), (a1, b1, c1) = first, then
-        scale = 1 / (1 + c1 * b0)
-        return (a1 * a0 + b1 * c0) * scale, (a1 * b0 + b1) * scale, (c1 * a0 + c0) * scale
+        (p0, q0, r0), (p1, q1, r1) = first, then
+        scale = 1 / (1 + r1 * q0)
+        return (p1 * p0 + q1 * r0) * scale, (p1 * q0 + q1) * scale, (r1 * p0 + r0) * scale
 
-    steps = jnp.ones_like(diagonal), diagonal, resistances
-    return jax.lax.associative_scan(chain, steps, reverse=True)[1]
+    return jax.lax.associative_scan(chain, (jnp.ones_like(a), a, b), reverse=True)[1]

@@ -1,4 +1,4 @@
-"""Quantiles under the density ratio model."""
+"""Quantiles under the density ratio model (Zhang, Zhu and Chen, 2021)."""
 
 from typing import Any, NamedTuple, Self
 
@@ -8,22 +8,16 @@ from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, static
 from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import Likelihood, Solution
-from eljax.likelihoods.drm.tilts import Tilts, maximise_dual, pool_of
-from eljax.likelihoods.quantile.grids import ObservedRange
-from eljax.likelihoods.quantile.step import Pinned
-from eljax.likelihoods.quantile.tallies import (
-    covariance_root,
-    draw_within,
-    kernel_densities,
-    occupied,
-    quantiles_of,
-    separate_quantiles,
-)
+from eljax.likelihoods.drm.tilts import Maximum, Tilts, maximise_dual, pool_of
+from eljax.likelihoods.quantile import tallies
+from eljax.likelihoods.quantile.step import ObservedRange
 from eljax.likelihoods.quantities import Quantity
+from eljax.likelihoods.resampling import draw_multinomial
 from eljax.likelihoods.wald import Wald
-from eljax.solvers.drm.dual import Constraints, Pool, evaluate, expand, masses_at
+from eljax.solvers.drm.dual import Constraints, Pool, dual_value, expand, masses_at
 from eljax.solvers.drm.saddle import find_saddle
-from eljax.solvers.linalg import dot
+from eljax.solvers.linalg import covariance_root, dot
+from eljax.solvers.quantile.problem import Pinned
 from eljax.solvers.settings import Settings
 
 
@@ -43,8 +37,8 @@ class Masses(NamedTuple):
 class TiltedQuantiles(ObservedRange):
     """The pooled sample's distinct `values`, with each sample's `counts` on them.
 
-    `height` is D at the fit. `baseline` has the baseline's masses on the rows of the input, and
-    `resampling_probabilities` each population's on the values in the bootstrap's world.
+    `maximum` is D at the fit. `baseline` has the baseline's masses on the rows of the input. A
+    bootstrap draws each sample from its row of `null_masses`, which make the estimate the truth.
     """
 
     values: Array
@@ -53,13 +47,14 @@ class TiltedQuantiles(ObservedRange):
     owners: Array
     q: Array
     fitted: Masses
-    height: Array
+    maximum: Array
     baseline: Array
     solution: Solution
     settings: Settings
     capacity: int | None = static()
-    resampling_probabilities: Array = None
+    null_masses: Array | None = None
     decides: bool = static(default=False)
+    methods = ("nonparametric",)
 
     @property
     def populations(self) -> Array:
@@ -69,27 +64,25 @@ class TiltedQuantiles(ObservedRange):
     def nobs(self) -> Array:
         return self.counts.sum()
 
+    independent_units = nobs
+
     @property
     def sample_sizes(self) -> Array:
         return self.counts.sum(1)[self.owners]
-
-    @property
-    def methods(self) -> tuple[str, ...]:
-        return ("nonparametric",)
 
     def probabilities(self) -> Array:
         return self.baseline
 
     def variant(self, method: Any, quantity: Quantity) -> Likelihood:
-        estimate, cov_root = separate_quantiles(self.values, self.counts, self.owners, self.q)
-        return Wald(Solution(estimate, cov_root, self.solution.status))
+        separate = tallies.separate_quantiles(self.values, self.counts, self.owners, self.q)
+        return Wald(Solution(*separate, self.solution.status))
 
     def fitted_state(self) -> Masses:
         return self.fitted
 
     def lagrangian(self, state: Masses) -> Array:
         constraints = Constraints(self.owners, state.cuts, self.q, state.cuts >= 0)
-        own = 2 * (self.height - evaluate(self.pool, state.point, constraints)[1])
+        own = 2 * (self.maximum - dual_value(self.pool, state.point, constraints))
         # Beyond the observations the binomial statistic may be the larger, and it reads no value.
         return jnp.where(state.statistic > own + 1e-6 * (1 + own), 0.0, own)
 
@@ -107,12 +100,12 @@ class TiltedQuantiles(ObservedRange):
         changes = [jnp.zeros(self.pool.tilt_count), dot(owned, released * self.q), -released]
         guess = start.point + jnp.concatenate(changes)
         # Off the exact path the fall in the likelihood may be overstated, so it counts half.
-        floor = self.height - (ceiling + 5)
-        bar = self.height - ceiling / 2 if self.decides else None
+        floor = self.maximum - (ceiling + 5)
+        bar = self.maximum - ceiling / 2 if self.decides else None
         found = find_saddle(
             self.pool, constraints, guess, self.settings, self.fitted.point, floor, needed, bar
         )
-        statistic = jnp.where(found.value < floor, 1, 2) * (self.height - found.value)
+        statistic = jnp.where(found.value < floor, 1, 2) * (self.maximum - found.value)
         point = jnp.where(needed, found.point, self.fitted.point)
         status = first_status((impossible, Status.OUTSIDE_HULL), otherwise=found.status)
         statistic = jnp.where(status == Status.CONVERGED, jnp.where(needed, statistic, 0), jnp.inf)
@@ -128,16 +121,18 @@ class TiltedQuantiles(ObservedRange):
         return jnp.where(cuts == state.cuts, self.q, summed)
 
     def bootstrap_population(self, rows: int | None) -> Self:
-        return replace(self, resampling_probabilities=self.state_at_estimate().masses)
+        return replace(self, null_masses=self.state_at_estimate().masses)
 
-    def resample(self, key: Array) -> Self:
-        counts = draw_within(key, self.resampling_probabilities, self.counts.sum(1), self.capacity)
-        places, present = occupied(counts.sum(0))
+    def resample(self, key: Array) -> "TiltedQuantiles":
+        masses = jnp.asarray(self.null_masses)
+        counts = draw_multinomial(key, masses, self.counts.sum(1), self.capacity)
+        places, present = tallies.occupied(counts.sum(0))
         counts = counts[:, places] * present
         pool = pool_of(self.pool.basis[:, places], counts)
-        maximum = maximise_dual(pool, self.fitted.point[: pool.tilt_count], self.settings)
-        drawn = replace(self, values=self.values[places], counts=counts, pool=pool)
-        return _estimated(replace(drawn, height=maximum.value), maximum.tilts, maximum.status)
+        top = maximise_dual(pool, self.fitted.point[: pool.tilt_count], self.settings)
+        values, fitted, solution = _estimate(self.values[places], pool, self.owners, self.q, top)
+        drawn = replace(self, values=values, counts=counts, pool=pool)
+        return replace(drawn, fitted=fitted, maximum=top.value, solution=solution)
 
 
 @compiled
@@ -149,38 +144,27 @@ def fit_tilted_quantiles(
     `rows` of the observations `x` have their distinct values, and `counts` are summed on those.
     """
     pool = Pool(model.basis.values[:, rows], counts.sum(0), model.pool.totals)
-    unsolved: Any = None
-    likelihood = TiltedQuantiles(
-        values=x[rows],
-        counts=counts,
-        pool=pool,
-        owners=owners,
-        q=q,
-        fitted=unsolved,
-        height=model.maximum.value,
-        baseline=model.probabilities(),
-        solution=unsolved,
-        settings=model.settings,
-        capacity=model.capacity,
-    )
-    return _estimated(likelihood, model.maximum.tilts, worst(model.solution.status, status))
+    top = model.maximum._replace(status=worst(model.solution.status, status))
+    values, fitted, solution = _estimate(x[rows], pool, owners, q, top)
+    fit = fitted, top.value, model.probabilities(), solution
+    return TiltedQuantiles(values, counts, pool, owners, q, *fit, model.settings, model.capacity)
 
 
-def _estimated(likelihood: Any, tilts: Array, status: Array) -> Any:
-    """The likelihood with its fitted masses, its quantiles and Chen and Liu's covariance."""
-    pool, owners, q = likelihood.pool, likelihood.owners, likelihood.q
-    values = jnp.where(pool.weights > 0, likelihood.values, jnp.inf)
-    masses = masses_at(pool, tilts)
-    point = jnp.append(tilts, jnp.zeros(len(masses) + len(q)))
+def _estimate(
+    values: Array, pool: Pool, owners: Array, q: Array, top: Maximum
+) -> tuple[Array, Masses, Solution]:
+    """The grid, the fitted masses, and their quantiles with Chen and Liu's (2013) covariance."""
+    values = jnp.where(pool.weights > 0, values, jnp.inf)
+    masses = masses_at(pool, top.tilts)
+    point = jnp.append(top.tilts, jnp.zeros(len(masses) + len(q)))
     fitted = Masses(point, masses, jnp.full(len(q), -1), jnp.zeros(()))
-    estimate = quantiles_of(values, masses[owners], q[:, None])[:, 0]
+    estimate = tallies.quantiles_of(values, masses[owners], q[:, None])[:, 0]
 
     # n (F̂ − τ) is the gradient in λ, and the Schur complement of D's Hessian is its covariance.
     constraints = Constraints(owners, (values <= estimate[:, None]).sum(1), q, q > 0)
     hessian, rest = expand(pool, fitted.point, constraints).hessian, len(fitted.point) - len(q)
     mixed = hessian[:rest, rest:]
     covariance = hessian[rest:, rest:] - mixed.T @ jnp.linalg.solve(hessian[:rest, :rest], mixed)
-    densities = kernel_densities(values, masses[owners], pool.sizes[owners], estimate)
+    densities = tallies.kernel_densities(values, masses[owners], pool.sizes[owners], estimate)
     cov_root = covariance_root(covariance) / (pool.sizes.sum() * densities[:, None])
-    solution = Solution(estimate, cov_root, status)
-    return replace(likelihood, values=values, fitted=fitted, solution=solution)
+    return values, fitted, Solution(estimate, cov_root, top.status)

@@ -1,7 +1,7 @@
-"""The density ratio model's likelihood for its tilting coefficients."""
+"""The density ratio model's dual likelihood for its tilts (Qin and Zhang, 1997)."""
 
 import functools
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,13 +10,13 @@ from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, static
 from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import Likelihood, Solution
-from eljax.likelihoods.quantile.tallies import covariance_root, draw_within
 from eljax.likelihoods.quantities import Quantity
+from eljax.likelihoods.resampling import draw_multinomial
 from eljax.likelihoods.smooth import SmoothLikelihood
-from eljax.solvers.drm.dual import Pool, evaluate, expand, masses_at
+from eljax.solvers.drm.dual import Pool, dual_value, expand, masses_at
 from eljax.solvers.drm.saddle import find_saddle
 from eljax.solvers.implicit import already_computed, frozen, implicit
-from eljax.solvers.linalg import cross, dot, eliminate, whiten
+from eljax.solvers.linalg import covariance_root, cross, dot, eliminate, whiten
 from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.settings import Settings
 
@@ -30,7 +30,7 @@ class Basis(NamedTuple):
 
 
 class Maximum(NamedTuple):
-    """The flat coefficients of the white basis that maximise D, and D there.
+    """The flat coefficients of the orthonormal basis that maximise D, and D there.
 
     After a failure, `heading` is the direction in which they were escaping.
     """
@@ -42,26 +42,29 @@ class Maximum(NamedTuple):
     status: Array
 
 
-def maximise_dual(pool: Pool, start: Array, settings: Settings, needed: Array = True) -> Maximum:
+def maximise_dual(
+    pool: Pool, start: Array, settings: Settings, needed: Array | bool = True
+) -> Maximum:
     """The fit, with its derivatives in the pooled data."""
     if not len(start):  # one sample has no tilt
         return Maximum(start, jnp.zeros(()), jnp.zeros((0, 0)), start, jnp.int32(0))
     start = frozen(start)
     found = find_saddle(frozen(pool), None, start, settings, needed=needed)
     solved = found.status == Status.CONVERGED
-    tilts = implicit(_gradient, jnp.where(solved, found.point, 0.0), pool, solved)
-    value, hessian = already_computed(_height, (found.value, found.hessian), (pool, tilts), solved)
+    root = jnp.where(solved, found.point, 0.0)
+    tilts = implicit(lambda x, pool: jnp.asarray(expand(pool, x).gradient), root, pool, solved)
+    value, hessian = already_computed(_local, (found.value, found.hessian), (pool, tilts), solved)
     return Maximum(tilts, value, -hessian, found.step, found.status)
 
 
-def _gradient(tilts: Array, pool: Pool) -> Array:
-    return expand(pool, tilts).gradient
-
-
-def _height(inputs: tuple[Pool, Array]) -> tuple[Array, Array]:
-    pool, tilts = inputs
-    local = expand(pool, tilts)
+def _local(inputs: tuple[Pool, Array]) -> tuple[Array, Array]:
+    local = expand(*inputs)
     return local.value, local.hessian
+
+
+def _rebased(coefficients: Array, change: Array) -> Array:
+    """Flat coefficients, in the last axis, after a change of basis."""
+    return dot(coefficients.reshape(-1, len(change)), change).reshape(coefficients.shape)
 
 
 def pool_of(basis: Array, counts: Array) -> Pool:
@@ -82,9 +85,13 @@ class Tilts(SmoothLikelihood):
     counts: Array
     maximum: Maximum
     solution: Solution
-    true_root: Array
+    true_root: Array | None
     settings: Settings
     capacity: int | None = static()
+    convex = True
+    # The model has no spare equation, and the statistic is measured from D's maximum.
+    overidentification_df = 0
+    minimum = np.zeros(())
 
     @property
     def pool(self) -> Pool:
@@ -94,13 +101,11 @@ class Tilts(SmoothLikelihood):
     def nobs(self) -> Array:
         return self.counts.sum()
 
+    independent_units = nobs
+
     @property
     def true_cov_root(self) -> Array | None:
         return self.true_root
-
-    @property
-    def convex(self) -> bool:
-        return True
 
     def masses(self) -> Array:
         """K × n: each population's fitted mass on each row."""
@@ -113,14 +118,9 @@ class Tilts(SmoothLikelihood):
         has_constant = (np.asarray(quantity.involved) % len(self.basis.values) == 0).any()
         return self if has_constant else replace(self, true_root=None)
 
-    def _whitened(self, changes: Array) -> Array:
-        """Changes in the user's coefficients, in the last axis, as changes in the white ones."""
-        rows = changes.reshape(-1, len(self.basis.values))
-        return dot(rows, self.basis.to_user).reshape(changes.shape)
-
     def _tilts_at(self, theta: Array) -> Array:
         # By way of the estimate, since raw units can make the constant's coefficient enormous.
-        return self.maximum.tilts + self._whitened(theta - self.solution.estimate)
+        return self.maximum.tilts + _rebased(theta - self.solution.estimate, self.basis.to_user)
 
     def origin(self) -> tuple[Any, Any]:
         return (), ()
@@ -128,7 +128,7 @@ class Tilts(SmoothLikelihood):
     def expand(
         self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
     ) -> QuadraticModel:
-        pool, directions = self.pool, self._whitened(cov_root.T)
+        pool, directions = self.pool, _rebased(cov_root.T, self.basis.to_user)
         local = expand(pool, self._tilts_at(theta))
         hessian = -2 * directions @ local.hessian @ directions.T
         value = 2 * (self.maximum.value - local.value)
@@ -139,12 +139,12 @@ class Tilts(SmoothLikelihood):
         return self.statistic(theta, ()), jnp.int32(Status.CONVERGED)
 
     def statistic(self, theta: Array, dual_solution: Any) -> Array:
-        return 2 * (self.maximum.value - evaluate(self.pool, self._tilts_at(theta))[1])
+        return 2 * (self.maximum.value - dual_value(self.pool, self._tilts_at(theta)))
 
-    def resample(self, key: Array) -> Self:
-        counts = draw_within(key, self.counts, self.counts.sum(1), self.capacity)
-        fitted = _fit(self.basis, counts, self.maximum.tilts, 0, self.settings, self.capacity)
-        return fitted  # type: ignore[return-value]
+    def resample(self, key: Array) -> "Tilts":
+        counts = draw_multinomial(key, self.counts, self.counts.sum(1), self.capacity)
+        start, status = self.maximum.tilts, jnp.int32(Status.CONVERGED)
+        return _fit(self.basis, counts, start, status, self.settings, self.capacity)
 
 
 @functools.partial(compiled, static_argnames=["capacity"])
@@ -155,14 +155,14 @@ def fit_tilts(
     values, weights = frozen((basis.values, counts.sum(0) / counts.sum()))
     whitener, independent = whiten(values, weights)
     inverse = cross(values * weights, dot(whitener, values))
-    white = dot(whitener, basis.values).at[0].set(1.0)
-    white = Basis(white, dot(whitener, basis.from_user), dot(basis.to_user, jnp.tril(inverse)))
-    status = worst(status, first_status((~independent.all(), Status.SINGULAR)))
+    rows = jnp.asarray(dot(whitener, basis.values)).at[0].set(1.0)
+    orthonormal = Basis(rows, dot(whitener, basis.from_user), dot(basis.to_user, jnp.tril(inverse)))
+    status = worst(status, first_status((~jnp.all(independent), Status.SINGULAR)))
     # Linear discriminant analysis is at least as good as a first Newton step, and is free.
-    totals = cross(counts, white.values)
-    means = totals / totals[:, :1]
+    totals = cross(counts, orthonormal.values)
+    means = jnp.divide(totals, totals[:, :1])
     start = means.at[:, 0].set(-(means**2).sum(1) / 2)
-    return _fit(white, counts, (start[1:] - start[0]).ravel(), status, settings, capacity)
+    return _fit(orthonormal, counts, (start[1:] - start[0]).ravel(), status, settings, capacity)
 
 
 def _fit(
@@ -170,9 +170,6 @@ def _fit(
 ) -> Tilts:
     pool, width = pool_of(basis.values, counts), len(basis.values)
     maximum = maximise_dual(pool, start, settings, needed=jnp.asarray(status) == 0)
-
-    def for_user(white: Array) -> Array:
-        return dot(white.reshape(-1, width), basis.from_user).reshape(white.shape)
 
     assumed = true = maximum.curvature
     if len(start):
@@ -182,5 +179,6 @@ def _fit(
         moves = dot(assumed, maximum.curvature[:, ::width])
         share = jnp.eye(len(start)) - moves @ constants @ moves.T
         true = covariance_root(share).T @ assumed
-    solution = Solution(for_user(maximum.tilts), for_user(assumed).T, worst(status, maximum.status))
-    return Tilts(basis, counts, maximum, solution, for_user(true).T, settings, capacity)
+    estimate, assumed, true = (_rebased(x, basis.from_user) for x in (maximum.tilts, assumed, true))
+    solution = Solution(estimate, assumed.T, worst(status, maximum.status))
+    return Tilts(basis, counts, maximum, solution, true.T, settings, capacity)

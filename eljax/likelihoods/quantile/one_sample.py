@@ -9,9 +9,10 @@ from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, static
 from eljax.base.status import Status
 from eljax.likelihoods.base import Solution
-from eljax.likelihoods.quantile.grids import OneGrid
-from eljax.likelihoods.quantile.step import Pinned
-from eljax.likelihoods.quantile.tallies import draw_within, occupied, separate_quantiles
+from eljax.likelihoods.quantile.step import OneGrid
+from eljax.likelihoods.quantile.tallies import occupied, separate_quantiles
+from eljax.likelihoods.resampling import draw_multinomial
+from eljax.solvers.quantile.problem import Pinned
 from eljax.solvers.recurrences import accumulate
 
 
@@ -26,8 +27,8 @@ class Knots(NamedTuple):
 class SampleQuantiles(OneGrid):
     """`below[c]` observations lie on the first c points of the grid.
 
-    `weights` are the rows' own, `resampling_probabilities` the values' in the bootstrap's world, and `capacity`
-    bounds the size of the sample.
+    `weights` are the rows' own, and `capacity` bounds the size of the sample. A bootstrap draws
+    the values from `null_masses`, under which the estimate is the truth.
     """
 
     values: Array
@@ -36,11 +37,13 @@ class SampleQuantiles(OneGrid):
     weights: Array
     solution: Solution
     capacity: int | None = static()
-    resampling_probabilities: Array = None
+    null_masses: Array | None = None
 
     @property
     def nobs(self) -> Array:
         return self.below[-1]
+
+    independent_units = nobs
 
     def probabilities(self) -> Array:
         return self.weights / self.nobs
@@ -71,20 +74,23 @@ class SampleQuantiles(OneGrid):
 
     def bootstrap_population(self, rows: int | None) -> Self:
         cumulative = self.cdf(self.state_at_estimate(), jnp.arange(1, len(self.below)))
-        return replace(self, resampling_probabilities=jnp.maximum(jnp.diff(cumulative), 0.0))
+        return replace(self, null_masses=jnp.maximum(jnp.diff(cumulative), 0.0))
 
-    def resample(self, key: Array) -> Self:
-        counts = draw_within(
-            key, self.resampling_probabilities[None], self.nobs[None], self.capacity
-        )[0]
+    def resample(self, key: Array) -> "SampleQuantiles":
+        counts = draw_multinomial(key, jnp.asarray(self.null_masses), self.nobs, self.capacity)
         places, present = occupied(counts)
         values, counts = self.values[places], counts[places] * present
-        return fit_sample_quantiles(values, counts, self.q, self.weights, 0, capacity=self.capacity)  # type: ignore[return-value]
+        return fit_sample_quantiles(values, counts, self.q, self.weights, 0, capacity=self.capacity)
 
 
 @functools.partial(compiled, static_argnames=["capacity"])
 def fit_sample_quantiles(
-    values: Array, counts: Array, q: Array, weights: Array, status: Array, capacity: int | None
+    values: Array,
+    counts: Array,
+    q: Array,
+    weights: Array,
+    status: Array | int,
+    capacity: int | None,
 ) -> SampleQuantiles:
     """The likelihood for increasing `values` with their counts, followed by any without one."""
     values = jnp.where(counts > 0, values, jnp.inf)
@@ -99,5 +105,5 @@ def _last(knots: Knots, among: Array) -> Knots:
 
 
 def _first(knots: Knots, among: Array, total: Array) -> Knots:
-    counts: Array = jnp.where(among, knots.counts, total)
+    counts = jnp.where(among, knots.counts, total)
     return Knots(counts.min(1), jnp.where(among, knots.shares, 1.0).min(1))

@@ -1,24 +1,23 @@
 """Likelihoods for quantiles, whose statistic is a step function of the parameters.
 
-ξ is a τ-quantile where F(ξ−) ≤ τ ≤ F(ξ). A subclass solves only equalities, F = τ at a cut of
-the grid. Ties, intervals, regions and composite hypotheses are searches over those solutions.
+ξ is a τ-quantile where F(ξ−) ≤ τ ≤ F(ξ) (Owen, 2001, chapter 3). A subclass solves only
+equalities, F = τ at a cut of the grid. `solvers/quantile` searches over those solutions.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
-from eljax.base.pytree import Array
+from eljax.base.pytree import Array, select
 from eljax.base.status import Status
 from eljax.likelihoods.base import TIE, Constrained, Ends, Likelihood, Outline
-from eljax.likelihoods.quantile import boundaries, composite
-from eljax.likelihoods.quantile.box import Box, Pinned, count_below, quantile_range, repin
+from eljax.likelihoods.quantile import composite
 from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.solvers.implicit import already_computed, frozen
-
-__all__ = ["Pinned", "StepLikelihood"]
-
+from eljax.solvers.quantile import boundaries
+from eljax.solvers.quantile.problem import Box, StepProblem, count_below, grid_sizes
 
 _ANSWERABLE = (
     "The search over quantiles is exact for given values of any of them, for one function of two "
@@ -27,63 +26,17 @@ _ANSWERABLE = (
 )
 
 
-class StepLikelihood(Likelihood):
-    """Supplies the three searches to a subclass with p quantiles as its parameters.
+class StepLikelihood(StepProblem, Likelihood):
+    """Answers the three questions for a subclass that is a `StepProblem`."""
 
-    The subclass has `solution`, `grid`, `levels`, `support`, `fitted_state`, `pin` and `cdf`. A
-    *cut* c of parameter j stands for the first c points of `grid[j]`. A *state* is any pytree of
-    fixed shapes that describes one solution, and serves as the start for the next.
-    """
-
-    @property
-    def grid(self) -> Array:
-        """p × m. Row j has `-inf`, the points that may carry mass in order, and then `inf`.
-
-        The two infinities stand for everywhere below and above the points. Nothing was seen
-        there, which bounds the mass but does not make it zero, so an end may be infinite.
-        """
-        raise NotImplementedError
+    # Wilks' theorem holds, and the fit meets the one equation of each quantile.
+    true_cov_root = None
+    overidentification_df = 0
+    minimum = np.zeros(())
 
     @property
-    def levels(self) -> Array:
-        """Each parameter's probability τ. Those of one population differ."""
-        raise NotImplementedError
-
-    @property
-    def populations(self) -> Array:
-        """An integer for each parameter: equal where they are quantiles of one distribution."""
-        return jnp.zeros(len(self.levels), dtype=int)
-
-    @property
-    def support(self) -> tuple[Array, Array]:
-        """For each parameter, the values below and above which mass may lie anywhere."""
-        raise NotImplementedError
-
-    def fitted_state(self) -> Any:
-        """The state with nothing constrained."""
-        raise NotImplementedError
-
-    def pin(self, cuts: Array, pinned: Array, start: Any, ceiling: Array) -> Pinned:
-        """The solution with F(cuts[j]) = τⱼ wherever `pinned`, and the other quantiles dropped.
-
-        Within a population, pinned cuts are at least 1 and increase strictly with τ. One may
-        take in the whole grid. Often none is pinned. `start` is `fitted_state()` or an earlier
-        solution's state. A solver may stop at a lower bound on the statistic, as a success,
-        once that exceeds `ceiling`.
-        """
-        raise NotImplementedError
-
-    def solvable(self, lower: Array, upper: Array) -> Box:
-        """The nearest box that needs no mass where `pin` can put none."""
-        return lower, upper
-
-    def beyond(self, state: Any, lower: Array, upper: Array) -> tuple[Array, Any]:
-        """What a box adds to the statistic of its `solvable` one, and the state with that."""
-        return jnp.zeros(()), state
-
-    def cdf(self, state: Any, cuts: Array) -> Array:
-        """For each parameter, its population's mass on the first `cuts[j]` points, 0 to m."""
-        raise NotImplementedError
+    def estimate(self) -> Array:
+        return self.solution.estimate
 
     def lagrangian(self, state: Any) -> Array:
         """The statistic, up to a constant, as a function of the data with `state` held fixed.
@@ -92,25 +45,18 @@ class StepLikelihood(Likelihood):
         """
         return jnp.zeros(())
 
-    def deciding(self) -> "StepLikelihood":
-        """The likelihood whose `pin` need only get the statistic on the right side of `ceiling`."""
-        return self
-
-    def fitted_quantiles(self) -> Array:
-        """inf{x : F̂(x) ≥ τ} for each parameter, or `inf` where F̂ does not reach τ."""
-        return quantile_range(self, self.fitted_state())[0]
-
     def state_at_estimate(self) -> Any:
         """The state with F(ξ̂) = τ, from which a bootstrap draws.
 
         At the last point F(ξ̂−) = τ takes its place. Where neither can hold, the fit itself
         satisfies the null.
         """
-        grid, estimate = self.grid, self.solution.estimate
-        cuts = count_below(grid, estimate, inclusive=True)
-        fitted = self.fitted_state()
+        cuts, fitted = count_below(self.grid, self.estimate, inclusive=True), self.fitted_state()
         cuts = jnp.where(self.cdf(fitted, cuts) > 1 - 1e-12, cuts - 1, cuts)
-        return repin(self, jnp.where(self.cdf(fitted, cuts) > 0, cuts, 0))
+        cuts = jnp.where(self.cdf(fitted, cuts) > 0, cuts, 0)
+        crowded = jnp.any(self.precedes & (cuts[:, None] >= cuts), axis=1)
+        found = self.pin(cuts, (cuts > 0) & ~crowded, fitted, jnp.array(jnp.inf))
+        return select(found.status == Status.CONVERGED, found.state, fitted)
 
     @property
     def causes(self) -> Mapping[Status, str]:
@@ -119,10 +65,11 @@ class StepLikelihood(Likelihood):
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
         found, theta = self._search(quantity)(*frozen((self, quantity, value)))
         solved = found.status == Status.CONVERGED
-        statistic = already_computed(_lagrangian, found.statistic, (self, found.state), solved)
-        return Constrained(statistic, theta, found.status)
+        inputs = self, found.state
+        least = already_computed(lambda x: x[0].lagrangian(x[1]), found.statistic, inputs, solved)
+        return Constrained(least, theta, found.status)
 
-    def _search(self, quantity: Quantity) -> Any:
+    def _search(self, quantity: Quantity) -> Callable[..., composite.Answer]:
         size, involved = quantity.size, len(quantity.involved)
         if quantity.selects:
             return composite.constrain_selected
@@ -138,12 +85,10 @@ class StepLikelihood(Likelihood):
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
         if quantity.selects:
-            return boundaries.interval(self, quantity.involved[0], critical * TIE)
-        if len(quantity.involved) <= 2:
-            return composite.interval_monotone(self, quantity, critical * TIE)
-        raise ValueError(
-            f"This is a function of {len(quantity.involved)} quantiles. {_ANSWERABLE}."
-        )
+            return Ends(*boundaries.interval(self, quantity.involved[0], critical * TIE))
+        if (count := len(quantity.involved)) > 2:
+            raise ValueError(f"This is a function of {count} quantiles. {_ANSWERABLE}.")
+        return composite.interval_monotone(self, quantity, critical * TIE)
 
     def region(self, quantity: Quantity, critical: Array) -> Outline:
         if not quantity.selects:
@@ -151,8 +96,49 @@ class StepLikelihood(Likelihood):
                 "An exact region is for two quantiles themselves, given by name or position. "
                 'For functions of them, use method="wald".'
             )
-        return boundaries.outline(self, quantity.involved, critical * TIE)
+        return Outline(*boundaries.outline(self, quantity.involved, critical * TIE))
 
 
-def _lagrangian(inputs: tuple[StepLikelihood, Any]) -> Array:
-    return inputs[0].lagrangian(inputs[1])
+class OneGrid(StepLikelihood):
+    """The `q`-quantiles of distributions on `values`, which are increasing and then `inf`."""
+
+    values: Array
+    q: Array
+
+    @property
+    def grid(self) -> Array:
+        row = jnp.append(-jnp.inf, self.values)
+        return jnp.broadcast_to(row, (len(self.q), len(row)))
+
+    @property
+    def levels(self) -> Array:
+        return jnp.asarray(self.q)
+
+    @property
+    def support(self) -> tuple[Array, Array]:
+        largest = jnp.where(self.values < jnp.inf, self.values, -jnp.inf).max()
+        return jnp.full(len(self.q), self.values[0]), jnp.full(len(self.q), largest)
+
+
+class ObservedRange(OneGrid):
+    """A likelihood that can put mass on its observations only. Its states have a `statistic`.
+
+    A quantile beyond them has the binomial statistic for none of its sample lying further out,
+    or the statistic at the outermost observation if that is larger.
+    """
+
+    @property
+    def sample_sizes(self) -> Array:
+        """For each parameter, the number of independent units drawn from its population."""
+        raise NotImplementedError
+
+    def solvable(self, lower: Array, upper: Array) -> Box:
+        return jnp.minimum(lower, grid_sizes(self.values)), jnp.maximum(upper, 2)
+
+    def beyond(self, state: Any, lower: Array, upper: Array) -> tuple[Array, Any]:
+        alike = self.populations[:, None] == self.populations
+        top = jnp.where(alike & (lower > grid_sizes(self.values)), self.q, 1.0).min(1)
+        bottom = jnp.where(alike & (upper == 1), self.q, 0.0).max(1)
+        binomial = -2 * (self.sample_sizes * jnp.log(top - bottom) / alike.sum(1)).sum()
+        statistic = jnp.fmax(state.statistic, binomial)
+        return statistic - state.statistic, state._replace(statistic=statistic)

@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, static
 from eljax.likelihoods.base import Solution
-from eljax.likelihoods.quantile.grids import ObservedRange
-from eljax.likelihoods.quantile.step import Pinned
-from eljax.likelihoods.quantile.tallies import draw_within, kernel_densities, quantiles_of
+from eljax.likelihoods.quantile.step import ObservedRange
+from eljax.likelihoods.quantile.tallies import kernel_densities, quantiles_of
+from eljax.likelihoods.resampling import draw_multinomial
 from eljax.solvers.dual.divergences import DIVERGENCES
 from eljax.solvers.dual.maximum import maximise
+from eljax.solvers.quantile.problem import Pinned
 from eljax.solvers.settings import Settings
 
 
@@ -30,7 +31,8 @@ class UnitMasses(NamedTuple):
 class SummedQuantile(ObservedRange):
     """Each row has one of the `ranks` in `values`, and counts `weights` times in one of `units`.
 
-    The units are independent, and were seen `counts` times.
+    The units are independent, and were seen `counts` times. A bootstrap draws them from
+    `null_masses`, under which the estimate is the truth.
     """
 
     values: Array
@@ -43,7 +45,7 @@ class SummedQuantile(ObservedRange):
     divergence: str = static()
     capacity: int | None = static()
     solution: Any = None
-    resampling_probabilities: Array = None
+    null_masses: Array | None = None
 
     @property
     def nobs(self) -> Array:
@@ -83,25 +85,20 @@ class SummedQuantile(ObservedRange):
         return (masses * (self.ranks < cuts[:, None] - 1)).sum(1) / masses.sum()
 
     def bootstrap_population(self, rows: int | None) -> Self:
-        return replace(
-            self, resampling_probabilities=jnp.maximum(self.state_at_estimate().masses, 0.0)
-        )
+        return replace(self, null_masses=jnp.maximum(self.state_at_estimate().masses, 0.0))
 
-    def resample(self, key: Array) -> Self:
-        counts = draw_within(
-            key, self.resampling_probabilities[None], self.counts.sum()[None], self.capacity
-        )[0]
-        return fit_summed_quantile(replace(self, counts=counts), 0)  # type: ignore[return-value]
+    def resample(self, key: Array) -> "SummedQuantile":
+        masses = jnp.asarray(self.null_masses)
+        counts = draw_multinomial(key, masses, self.independent_units, self.capacity)
+        return fit_summed_quantile(replace(self, counts=counts), 0)
 
 
 @compiled
-def fit_summed_quantile(unsolved: SummedQuantile, status: Array) -> SummedQuantile:
+def fit_summed_quantile(unsolved: SummedQuantile, status: Array | int) -> SummedQuantile:
     """The likelihood with its estimate and its sandwich variance. `status` is the input's own."""
     values, size = unsolved.values, unsolved.nobs
     masses = jnp.zeros(len(values)).at[unsolved.ranks].add(unsolved.probabilities())[None]
     estimate = quantiles_of(values, masses, unsolved.q[:, None])[:, 0]
-    true_cov_root = jnp.sqrt(
-        (unsolved.counts * unsolved.equation((values <= estimate).sum()) ** 2).sum()
-    )
-    cov_root = true_cov_root / (size * kernel_densities(values, masses, size[None], estimate))
+    variance = (unsolved.counts * unsolved.equation((values <= estimate).sum()) ** 2).sum()
+    cov_root = jnp.sqrt(variance) / (size * kernel_densities(values, masses, size[None], estimate))
     return replace(unsolved, solution=Solution(estimate, cov_root[None], jnp.int32(status)))

@@ -1,12 +1,12 @@
-"""Samples as counts on their distinct values: merging ties, resampling, and plain quantiles."""
+"""Samples as counts on their distinct values: merging ties, and plain quantiles."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array
-from eljax.likelihoods.quantile.box import MASS_TOLERANCE, points
-from eljax.solvers.linalg import dot, eliminate
+from eljax.solvers.linalg import covariance_root
+from eljax.solvers.quantile.problem import MASS_TOLERANCE, points
 from eljax.solvers.recurrences import accumulate
 
 
@@ -26,8 +26,8 @@ def distinct_ranks(values: Array) -> tuple[Array, Array]:
     keys = jnp.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
     ordered = jax.lax.sort(keys, is_stable=False)
     rising = accumulate(jnp.append(0.0, ordered[1:] > ordered[:-1])).astype(int)
-    ranks = rising[jnp.searchsorted(ordered, keys)]
-    return jnp.zeros_like(ranks).at[ranks].set(jnp.arange(len(ranks))), ranks
+    places = rising[jnp.searchsorted(ordered, keys)]
+    return jnp.zeros_like(places).at[places].set(jnp.arange(len(places))), places
 
 
 def occupied(counts: Array) -> tuple[Array, Array]:
@@ -38,25 +38,6 @@ def occupied(counts: Array) -> tuple[Array, Array]:
     return places, jnp.arange(size) < present.sum()
 
 
-def draw_within(
-    key: Array, resampling_probabilities: Array, sizes: Array, capacity: int | None
-) -> Array:
-    """K × m counts: `sizes[k]` draws in proportion to `resampling_probabilities[k]`.
-
-    `capacity` bounds the sizes. Without one, the counts come from a chain of binomials.
-    """
-    if capacity is None:
-        shares = resampling_probabilities / resampling_probabilities.sum(1, keepdims=True)
-        return jax.random.multinomial(key, sizes, shares, dtype=float)
-
-    def draw(bits: Array, cumulative: Array, size: Array) -> Array:
-        places = jnp.searchsorted(cumulative, bits * (cumulative[-1] / 2.0**32), side="right")
-        return jnp.zeros(len(cumulative)).at[places].add(1.0 * (jnp.arange(capacity) < size))
-
-    bits = jax.random.bits(key, (len(sizes), capacity), jnp.uint32)
-    return jax.vmap(draw)(bits, accumulate(resampling_probabilities), sizes)
-
-
 def quantiles_of(grid: Array, masses: Array, levels: Array) -> Array:
     """For each row of the p × m `masses`, its quantile at each of that row's `levels`."""
     cumulative = accumulate(masses)
@@ -65,7 +46,7 @@ def quantiles_of(grid: Array, masses: Array, levels: Array) -> Array:
 
 
 def kernel_densities(grid: Array, masses: Array, sizes: Array, at: Array) -> Array:
-    """Each row's Gaussian kernel density at its point, with Silverman's bandwidth."""
+    """Each row's Gaussian kernel density at its point, with Silverman's (1986) bandwidth."""
     x = jnp.where(grid < jnp.inf, grid - at[:, None], 0.0)
     deviations = x - (masses * x).sum(1, keepdims=True)
     scale = jnp.sqrt((masses * deviations**2).sum(1) * sizes / (sizes - 1))
@@ -76,11 +57,6 @@ def kernel_densities(grid: Array, masses: Array, sizes: Array, at: Array) -> Arr
     return (masses * kernels).sum(1) / (width * np.sqrt(2 * np.pi))
 
 
-def covariance_root(covariance: Array) -> Array:
-    """R with R Rᵀ equal to a positive semi-definite matrix."""
-    return dot(covariance, eliminate(covariance)[0].T)
-
-
 def separate_quantiles(
     grid: Array, counts: Array, populations: Array, levels: Array
 ) -> tuple[Array, Array]:
@@ -89,6 +65,7 @@ def separate_quantiles(
     sizes = counts.sum(1)
     masses = counts / sizes[:, None]
     estimate = quantiles_of(grid, masses, levels[:, None])[:, 0]
+    # Bahadur (1966): the covariance of a Brownian bridge, over the densities.
     bridge = jnp.minimum(levels[:, None], levels) - levels[:, None] * levels
     covariance = jnp.where(populations[:, None] == populations, bridge / sizes, 0.0)
     densities = kernel_densities(grid, masses, sizes, estimate)

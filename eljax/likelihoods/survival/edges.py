@@ -37,11 +37,10 @@ class _Charted:
     centre: Array
 
     @classmethod
-    def of(cls, chart: Any, quantity: Quantity, height: Array) -> "_Charted":
+    def of(cls, chart: Any, quantity: Quantity, height: Array | float) -> "_Charted":
         """The centre's statistic is below `height`."""
-        return cls(
-            chart, quantity, frozen(chart.folds * jnp.sqrt(height / (chart.folds.sum() + 1)))
-        )
+        centre = chart.folds * jnp.sqrt(height / (chart.folds.sum() + 1))
+        return cls(chart, quantity, frozen(centre))
 
     def __call__(self, u: Array) -> tuple[Array, Array]:
         theta, statistic = self.chart(u)
@@ -106,7 +105,7 @@ def constrain(
     charted = _Charted.of(chart, quantity, 1.0)
     problem = _LeastStatistic(charted, value, charted.linearise()[2])
     u, statistic, status = minimise_subject_to(problem, charted.starts(), needed, settings)
-    theta = charted.snapped(u) * jnp.where(status == Status.CONVERGED, 1.0, jnp.nan)
+    theta = jnp.where(status == Status.CONVERGED, 1.0, jnp.nan) * charted.snapped(u)
     theta = theta.at[quantity.involved].set(value) if quantity.selects else theta
     statistic = jnp.where(statistic > _ON_THE_EDGE**2, statistic, 0.0)
     return Constrained(jnp.where(status == Status.OUTSIDE_HULL, jnp.inf, statistic), theta, status)
@@ -126,13 +125,13 @@ def interval(
         unbounded = jnp.isinf(estimate) & (sign == heading)
         problem = _Furthest(charted, origin, sign / scales[None], critical)
         level, status = problem.solve(charted.starts(), needed & ~unbounded, settings)
-        level = jnp.where(
-            jnp.isfinite(estimate) & (sign * estimate > sign * level), estimate, level
-        )
+        stops_short = jnp.isfinite(estimate) & (sign * estimate > sign * level)
+        level = jnp.where(stops_short, estimate, level)
         return jnp.where(unbounded, sign * jnp.inf, level[0]), status * ~unbounded
 
     (low, high), statuses = jax.lax.map(end, jnp.array([-1.0, 1.0]))
-    return Ends(low, high, statuses.max())
+    ends = Ends(low, high, statuses.max())
+    return ends._replace(pieces=ends.padded_pieces())
 
 
 def region(
@@ -151,5 +150,5 @@ def region(
     points, statuses = jax.lax.map(ray, (np.arange(_RAYS) + 0.5) * (2 * np.pi / _RAYS))
     radii = cross(points - origin, whitener)
     area = np.pi * (radii**2).sum(1).mean() / (whitener[0, 0] * whitener[1, 1])
-    status = worst(statuses.max(), first_status((~independent.all(), Status.SINGULAR)))
+    status = worst(statuses.max(), first_status((~jnp.all(independent), Status.SINGULAR)))
     return Outline(points[np.arange(size) * _RAYS // size], area, status)

@@ -1,9 +1,10 @@
-"""Questions about what a sample has not seen vary. No event is not certainty.
+"""Quantities whose estimate has no variance for want of events, which does not make it certain.
 
 A survival probability of exactly 1 or 0 has a binomial statistic, and its own search. Anything
 else without variance is not estimable.
 """
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -30,7 +31,7 @@ _NO_VARIANCE = (
 
 @record
 class WaldChart:
-    """The chart of a likelihood whose estimate is inside its range: steps along its frame."""
+    """The chart of a likelihood whose estimate is inside its range: θ̂ + cov_root u."""
 
     likelihood: Any
 
@@ -89,20 +90,12 @@ class FewEvents(SmoothLikelihood):
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
         found = super().interval(quantity, critical)
-
-        def search(*arguments: Any) -> Ends:
-            ends = edges.interval(*arguments)
-            return ends._replace(pieces=ends.padded_pieces())
-
         found = found._replace(pieces=found.padded_pieces())
-        return self._checked(quantity, found, search, critical)
+        return self._checked(quantity, found, edges.interval, critical)
 
     def region(self, quantity: Quantity, critical: Array) -> Outline:
         found = super().region(quantity, critical)
-
-        def search(*arguments: Any) -> Outline:
-            return edges.region(*arguments, size=len(found.boundary))  # type: ignore[misc]
-
+        search = functools.partial(edges.region, size=len(found.boundary))
         return self._checked(quantity, found, search, critical)
 
     def _checked(

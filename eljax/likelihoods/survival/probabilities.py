@@ -25,23 +25,23 @@ class Surviving:
 
 @record
 class HazardChart:
-    """A coordinate for each stretch between consecutive times asked about, in order of time.
+    """A coordinate for each interval between consecutive times asked about, in order of time.
 
-    In a stretch with events, each hazard d / r becomes d / (r + μ), as in `solvers.hazards`. One
+    In one with events, each hazard d / r becomes d / (r + μ) (Thomas and Grunkemeier, 1975). One
     before the first event has a single hazard at its end, where `followed` are at risk. One after
-    the last death may be survived with any probability, for nothing. The others cannot move.
+    the last death may be survived with any probability, at no cost. The others cannot move.
     """
 
-    stretch: Array  # of each row with mass, and otherwise one more than the last
+    interval: Array  # of each row with mass, and otherwise one more than the last
     at_risk: Array
     counts: Array
-    deaths: Array  # in each stretch
+    deaths: Array  # in each interval
     fewest: Array  # survivors of any of those deaths
-    variances: Array  # Greenwood's, of the log of each stretch's survival
+    variances: Array  # Greenwood's, of the log of each interval's survival
     followed: Array
     before: Array
     after: Array
-    included: Array  # which stretches each parameter has to survive
+    included: Array  # which intervals each parameter has to survive
 
     @property
     def folds(self) -> Array:
@@ -52,18 +52,18 @@ class HazardChart:
         rate = 1 / jnp.where(regular, self.fewest * jnp.sqrt(self.variances), jnp.inf)
         # The unknown is μ + the fewest survivors, which must not be negative.
         scale = jnp.where(self.fewest == 0, self.deaths, 1.0)
-        revived = scale * jnp.expm1(jnp.where(self.fewest == 0, u, 0.0) ** 2 / (2 * scale))
-        room = revived + self.fewest * jnp.exp(u * rate)
-        inside, survivors = self.stretch < size, self.at_risk - self.counts
-        gaps = survivors - jnp.append(self.fewest, 0.0)[self.stretch]
-        left = gaps + jnp.append(room, 0.0)[self.stretch]
+        spared = scale * jnp.expm1(jnp.where(self.fewest == 0, u, 0.0) ** 2 / (2 * scale))
+        room = spared + self.fewest * jnp.exp(u * rate)
+        inside, survivors = self.interval < size, self.at_risk - self.counts
+        gaps = survivors - jnp.append(self.fewest, 0.0)[self.interval]
+        left = gaps + jnp.append(room, 0.0)[self.interval]
         shift = jnp.where(inside, left - survivors, 0.0)
         statistic = shifted_statistics(self.at_risk, survivors, shift).sum()
 
         # The last death's factor may be 0, so it stays out of the sum of logarithms.
         logs = jnp.log1p(self.counts / jnp.where(inside & (survivors > 0), left, jnp.inf))
         last = jnp.where(survivors == 0, self.counts, 0.0).sum()
-        survived = jnp.exp(-jax.ops.segment_sum(logs, self.stretch, size))
+        survived = jnp.exp(-jax.ops.segment_sum(logs, self.interval, size))
         survived *= jnp.where(self.fewest == 0, room / (room + last), 1.0)
         binomial = jnp.exp(-(u**2) / (2 * self.followed))
         free = self.after | (self.before & (self.followed < 1))
@@ -76,7 +76,7 @@ class HazardChart:
 class Survival(CensoredMeans):
     """The means of `Surviving`. `inside` promises that none of them is estimated as 1 or 0."""
 
-    seeds: Array = None
+    seeds: Array | None = None
     inside: bool = static(default=False)
 
     @classmethod
@@ -100,18 +100,18 @@ class Survival(CensoredMeans):
         sample, risks, limits = frozen((self.sample, self.risks, jnp.asarray(self.function.limits)))
         ends, size = jnp.sort(limits), len(limits)
         reached = (sample.support(risks, frozen(self.leftover))[:, None] > ends).sum(1)
-        stretch = jnp.where(risks.atom, reached, size)
-        counts = jnp.where(stretch < size, risks.counts, 0.0)
-        at_risk = jnp.where(stretch < size, risks.at_risk, 1.0)
+        interval = jnp.where(risks.atom, reached, size)
+        counts = jnp.where(interval < size, risks.counts, 0.0)
+        at_risk = jnp.where(interval < size, risks.at_risk, 1.0)
         survivors = at_risk - counts
         terms = counts / (at_risk * jnp.where(survivors > 0, survivors, jnp.inf))
-        deaths, variances = jax.ops.segment_sum(jnp.stack([counts, terms], 1), stretch, size).T
-        fewest = jnp.where(deaths > 0, jax.ops.segment_min(survivors, stretch, size), 1.0)
+        deaths, variances = jax.ops.segment_sum(jnp.stack([counts, terms], 1), interval, size).T
+        fewest = jnp.where(deaths > 0, jax.ops.segment_min(survivors, interval, size), 1.0)
         followed = ((sample.time >= ends[:, None]) * sample.counts).sum(1)
         before = accumulate(deaths) == 0
         after = (deaths == 0) & (accumulate(1.0 * (fewest == 0)) > 0)
         return HazardChart(
-            *(stretch, at_risk, counts, deaths, fewest, variances, jnp.maximum(followed, 0.5)),
+            *(interval, at_risk, counts, deaths, fewest, variances, jnp.maximum(followed, 0.5)),
             *(before, after, ends <= limits[:, None]),
         )
 

@@ -1,4 +1,4 @@
-"""Quantiles of a right-censored lifetime."""
+"""Quantiles of a right-censored lifetime (Thomas and Grunkemeier, 1975; Li, 1995)."""
 
 from typing import Self
 
@@ -8,20 +8,20 @@ from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace
 from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import Solution
-from eljax.likelihoods.quantile.grids import OneGrid
-from eljax.likelihoods.quantile.step import Pinned
+from eljax.likelihoods.quantile.step import OneGrid
 from eljax.likelihoods.quantile.tallies import kernel_densities
 from eljax.likelihoods.survival.sample import CensoredSample, LifeTable
+from eljax.solvers.linalg import root_from_rows
+from eljax.solvers.quantile.problem import Pinned, quantile_range
 from eljax.solvers.settings import Settings
 from eljax.solvers.survival.hazards import shift_hazards, survival_curve
-from eljax.solvers.survival.product_limit import square_root
 
 
 @record
 class CensoredQuantiles(OneGrid):
     """A state is a survival curve: 1, and then its value after each point of the grid.
 
-    `resampling_probabilities` are the rows' probabilities in the bootstrap's world.
+    A bootstrap draws the rows from `null_masses`, under which the estimate is the truth.
     """
 
     sample: CensoredSample
@@ -30,7 +30,7 @@ class CensoredQuantiles(OneGrid):
     q: Array
     solution: Solution
     settings: Settings
-    resampling_probabilities: Array = None
+    null_masses: Array | None = None
 
     @property
     def values(self) -> Array:  # type: ignore[override]
@@ -44,6 +44,8 @@ class CensoredQuantiles(OneGrid):
     @property
     def nobs(self) -> Array:
         return self.sample.counts.sum()
+
+    independent_units = nobs
 
     def probabilities(self) -> Array:
         return self.sample.in_input_order(self.sample.risks().jumps)
@@ -63,7 +65,7 @@ class CensoredQuantiles(OneGrid):
         found = shift_hazards(
             self.table.events, self.table.at_risk, members, (1 - q) / (1 - previous), self.settings
         )
-        # Raising τ lowers the survival of its own stretch, and raises that of the next.
+        # Raising τ lowers the survival of its own interval, and raises that of the next.
         follows = pinned & (previous == q[:, None])
         slopes = jnp.where(follows, found.shifts, 0.0).sum(axis=1) - found.shifts
         return Pinned(found.statistic, slopes, survival_curve(found.hazards), found.status)
@@ -77,19 +79,12 @@ class CensoredQuantiles(OneGrid):
             return jnp.where(sample.event, curve[reached - 1] - curve[reached], curve[reached])
 
         ratios = likelihoods(survival) / likelihoods(self.survival)
-        resampling_probabilities = jnp.where(sample.counts > 0, sample.counts * ratios, 0.0)
-        return replace(
-            self,
-            sample=sample.trimmed(rows),
-            resampling_probabilities=resampling_probabilities[:rows],
-        )
+        masses = jnp.where(sample.counts > 0, sample.counts * ratios, 0.0)
+        return replace(self, sample=sample.trimmed(rows), null_masses=masses[:rows])
 
-    def resample(self, key: Array) -> Self:
-        fitted = _fit(
-            self.sample.redrawn(key, self.resampling_probabilities), self.q, self.settings
-        )
+    def resample(self, key: Array) -> "CensoredQuantiles":
         # A curve that stops short of τ has no estimate, but it has a statistic.
-        return replace(fitted, solution=fitted.solution._replace(status=jnp.int32(0)))  # type: ignore[return-value]
+        return _fit(self.sample.redrawn(key, self.null_masses), self.q, self.settings)
 
 
 @compiled
@@ -98,8 +93,8 @@ def fit_censored_quantiles(
 ) -> CensoredQuantiles:
     """The likelihood for the `q`-quantiles. `status` is the input's own."""
     fitted = _fit(sample, q, settings)
-    solution = fitted.solution._replace(status=worst(fitted.solution.status, status))
-    return replace(fitted, solution=solution)
+    unreached = first_status((~jnp.isfinite(fitted.estimate).all(), Status.NOT_ESTIMABLE))
+    return replace(fitted, solution=fitted.solution._replace(status=worst(unreached, status)))
 
 
 def _tabulate(sample: CensoredSample) -> tuple[LifeTable, Array]:
@@ -122,10 +117,9 @@ def _fit(sample: CensoredSample, q: Array, settings: Settings) -> CensoredQuanti
     table, _ = _tabulate(sample)
     survival = survival_curve(table.hazards)
     unsolved = CensoredQuantiles(sample, table, survival, q, None, settings)  # type: ignore[arg-type]
-    estimate = unsolved.fitted_quantiles()
-    status = first_status((~jnp.isfinite(estimate).all(), Status.NOT_ESTIMABLE))
+    estimate = quantile_range(unsolved, survival)[0]
     cov_root = _wald_root(LifeTable(*(column[1:] for column in table)), survival[1:], estimate)
-    return replace(unsolved, solution=Solution(estimate, cov_root, status))
+    return replace(unsolved, solution=Solution(estimate, cov_root, jnp.int32(Status.CONVERGED)))
 
 
 def _wald_root(table: LifeTable, survival: Array, estimate: Array) -> Array:
@@ -136,4 +130,4 @@ def _wald_root(table: LifeTable, survival: Array, estimate: Array) -> Array:
     density = seen * kernel_densities(table.time, masses, events, estimate)
     reached = table.time <= estimate[:, None]
     scale = survival[reached.sum(axis=1)] / density
-    return square_root(reached * jnp.sqrt(table.variances) * scale[:, None])
+    return root_from_rows(reached * jnp.sqrt(table.variances) * scale[:, None])

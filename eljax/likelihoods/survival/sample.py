@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array, is_traced, namespace, record, replace, static
-from eljax.likelihoods.resampling import draw_counts
+from eljax.likelihoods.resampling import draw_counts, draw_multinomial, splitmix
 from eljax.solvers.recurrences import accumulate
 from eljax.solvers.survival.hazards import survival_curve
 from eljax.solvers.survival.product_limit import Risks, product_limit, sort_order, sort_rows
@@ -60,7 +60,7 @@ class CensoredSample:
     def sort(cls, time: Array, event: Array, counts: Array, rows: int, unit_counts: bool) -> Self:
         """Sort the first `rows` rows. Traced data has no others."""
         if not is_traced((time, event, counts)):
-            order = np.concatenate([sort_order(time[:rows], event[:rows]), np.r_[rows : len(time)]])
+            order: Array = np.r_[sort_order(time[:rows], event[:rows]), rows : len(time)]
             source = order[np.minimum(np.arange(len(time)), rows - 1)]
             return cls(time[source], event[source], counts[order], order, unit_counts)
         time, event, counts = map(jnp.asarray, (time, event, counts))
@@ -81,7 +81,7 @@ class CensoredSample:
     @property
     def ends_censored(self) -> Array:
         """Whether some mass lies beyond the largest time."""
-        return ((self.counts > 0) & ~self.event & (self.time == self.follow_up)).any()
+        return namespace(self).any((self.counts > 0) & ~self.event & (self.time == self.follow_up))
 
     def support(self, risks: Risks, leftover: Array | None = None) -> Array:
         """Where each row's mass lies. A row without any borrows the largest atom's place.
@@ -100,17 +100,13 @@ class CensoredSample:
         """The sample without its padding."""
         return jax.tree.map(lambda column: column[:rows], self)
 
-    def redrawn(self, key: Array, resampling_probabilities: Array | None = None) -> Self:
-        """A resample. Its counts are over the same rows, so it needs no sorting."""
-        total = self.counts.sum()
-        if resampling_probabilities is None:
+    def redrawn(self, key: Array, weights: Array | None = None) -> Self:
+        """Efron's (1981) resample, or one in proportion to `weights`. It needs no sorting."""
+        if weights is None:
             counts = draw_counts(key, self.counts, self.unit_counts)
-        elif self.unit_counts:
-            counts = draw_counts(key, resampling_probabilities, False, total)
         else:
-            counts = jax.random.multinomial(
-                key, total, resampling_probabilities / resampling_probabilities.sum(), dtype=float
-            )
+            capacity = len(weights) if self.unit_counts else None
+            counts = draw_multinomial(key, weights, self.counts.sum(), capacity, splitmix)
         return replace(self, counts=counts, unit_counts=False)
 
     def tabulate(self, chosen: Array) -> tuple[LifeTable, Array]:

@@ -1,4 +1,4 @@
-"""The mass that lies beyond a censored largest time, and whether it matters where."""
+"""The mass that lies beyond a censored largest time, and whether it matters where (Efron, 1967)."""
 
 import functools
 from collections.abc import Callable, Mapping

@@ -4,8 +4,8 @@
     h = Σᵣ (ρᵣ + νᵣ) eᵣ + Σⱼ λⱼ e_r(j) 1(x ≤ ξⱼ),    eᵣ = exp(θᵣᵀ q),    θ₀ = 0
 
 The fit maximises D(θ, 0, 0). At a saddle point νᵣ = −Σ λⱼ τⱼ over population r's constraints,
-which gives Zhang, Zhu and Chen's form. Left free, ν makes the gradient linear in τ, so that
-damped Newton steps keep each population's total at 1 and move only its quantiles.
+which gives Zhang, Zhu and Chen's (2021) form. Left free, ν makes the gradient linear in τ, so
+that damped Newton steps keep each population's total at 1 and move only its quantiles.
 """
 
 from typing import NamedTuple
@@ -15,23 +15,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array
+from eljax.solvers.shapes import Matrix, PerRow, Scalar, Values, Vector
 
 # Keeps the Hessian invertible where constraints repeat each other, as when all tilts are zero.
 _RIDGE = 1e-12
 
 
 class Pool(NamedTuple):
-    """The pooled samples: a white d × n `basis` whose first row is 1, and each row's weight.
+    """The pooled samples: an orthonormal d × n `basis` whose first row is 1, and each row's weight.
 
     `totals` is K × d, the sums of the basis over each sample, so it starts with their sizes.
     """
 
-    basis: Array
-    weights: Array
-    totals: Array
+    basis: Values
+    weights: PerRow
+    totals: Matrix
 
     @property
-    def sizes(self) -> Array:
+    def sizes(self) -> Vector:
         return self.totals[:, 0]
 
     @property
@@ -42,48 +43,47 @@ class Pool(NamedTuple):
 class Constraints(NamedTuple):
     """Population `owners[j]` has mass `levels[j]` on the first `cuts[j]` rows, where `active`."""
 
-    owners: Array
-    cuts: Array
-    levels: Array
-    active: Array
+    owners: Vector
+    cuts: Vector
+    levels: Vector
+    active: Vector
 
 
 class Local(NamedTuple):
     """D with its derivatives at a point: the flat θ, and under constraints ν and λ after it."""
 
-    point: Array
-    value: Array
-    gradient: Array
-    hessian: Array
+    point: Vector
+    value: Scalar
+    gradient: Vector
+    hessian: Matrix
 
 
-def evaluate(
-    pool: Pool, point: Array, constraints: Constraints | None = None
-) -> tuple[Array, Array]:
-    """The K × n table of eᵣ / h, and D."""
-    terms, _, _, value = _terms(pool, point, constraints)
-    return terms[: len(pool.totals)], value
+def dual_value(pool: Pool, point: Vector, constraints: Constraints | None = None) -> Scalar:
+    return _terms(pool, point, constraints)[-1]
 
 
-def shares_of_height(pool: Pool, point: Array, constraints: Constraints) -> Array:
+def log_h_slopes(pool: Pool, point: Vector, constraints: Constraints) -> Matrix:
     """The derivatives of each row's log h in ν and λ, and zero for a row without weight."""
     return _terms(pool, point, constraints)[0] * (pool.weights > 0)
 
 
-def masses_at(pool: Pool, point: Array, constraints: Constraints | None = None) -> Array:
+def masses_at(pool: Pool, point: Vector, constraints: Constraints | None = None) -> Matrix:
     """K × n: each population's mass on each row."""
-    masses = evaluate(pool, point, constraints)[0] * pool.weights
+    masses = _terms(pool, point, constraints)[0][: len(pool.totals)] * pool.weights
     return masses / masses.sum(1, keepdims=True)
 
 
-def weighted_products(pool: Pool) -> Array:
+def weighted_products(pool: Pool) -> Matrix:
     """For each row, its weight times the product of each two basis functions."""
     # Left to itself, XLA folds this transpose into a slower kind of matrix product.
     return jax.lax.optimization_barrier((_products(pool.basis) * pool.weights).T)
 
 
 def expand(
-    pool: Pool, point: Array, constraints: Constraints | None = None, products: Array = None
+    pool: Pool,
+    point: Vector,
+    constraints: Constraints | None = None,
+    products: Matrix | None = None,
 ) -> Local:
     """D to second order.
 
@@ -111,7 +111,7 @@ def expand(
     return Local(point, value, gradient, jnp.block([[hessian, mixed], [mixed.T, convex]]))
 
 
-def _terms(pool: Pool, point: Array, constraints: Constraints | None) -> tuple[Array, ...]:
+def _terms(pool: Pool, point: Vector, constraints: Constraints | None) -> tuple[Array, ...]:
     """The terms of h over h, their multipliers, which population owns which, and D."""
     (count, width), size = pool.totals.shape, pool.tilt_count
     tilts = point[:size].reshape(count - 1, width)
@@ -127,23 +127,23 @@ def _terms(pool: Pool, point: Array, constraints: Constraints | None) -> tuple[A
         multipliers = jnp.append(multipliers, 0 * constraints.levels) + point[size:]
         owners = jnp.append(owners, constraints.owners)
         value += (point[size:] * _targets(pool, constraints)).sum()
-    height = jnp.where(pool.weights > 0, (multipliers[:, None] * terms).sum(0), 1.0)
-    value -= (pool.weights * (jnp.log(height) + top)).sum()
-    return terms * (1 / height), multipliers, np.arange(count)[:, None] == owners, value
+    h = jnp.where(pool.weights > 0, (multipliers[:, None] * terms).sum(0), 1.0)
+    value -= (pool.weights * (jnp.log(h) + top)).sum()
+    return terms * (1 / h), multipliers, np.arange(count)[:, None] == owners, value
 
 
-def _targets(pool: Pool, constraints: Constraints) -> Array:
+def _targets(pool: Pool, constraints: Constraints) -> Vector:
     shares = jnp.append(np.ones(len(pool.totals)), constraints.levels * constraints.active)
     return pool.sizes.sum() * shares
 
 
-def _products(rows: Array) -> Array:
+def _products(rows: Matrix) -> Matrix:
     """The product of each two rows, once."""
     first, second = np.triu_indices(len(rows))
     return rows[first] * rows[second]
 
 
-def _places(rows: Array) -> np.ndarray:
+def _places(rows: Matrix) -> np.ndarray:
     """Where each pair of rows is among their products."""
     first, second = np.triu_indices(len(rows))
     places = np.zeros((len(rows), len(rows)), dtype=int)

@@ -1,8 +1,8 @@
 """Newton's method for the saddle point of the density ratio model's dual.
 
 It solves for the tilts and the multipliers together: at a given tilt, no masses may meet the
-constraints. The problem is not convex, so damped steps must stay near a path of solutions.
-Where that path ends, the slower method of multipliers takes over.
+constraints. The problem is not convex, so damped steps must stay near the Newton path
+(Deuflhard, 2004). Where that path ends, the slower method of multipliers takes over.
 """
 
 from typing import NamedTuple
@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from eljax.base.pytree import Array, select
+from eljax.base.pytree import select
 from eljax.base.status import Status, first_status
 from eljax.solvers.drm.dual import Constraints, Local, Pool, expand, weighted_products
-from eljax.solvers.drm.multipliers import climb
+from eljax.solvers.drm.multipliers import method_of_multipliers
 from eljax.solvers.linalg import dot
 from eljax.solvers.settings import Settings
+from eljax.solvers.shapes import Matrix, Scalar, Vector
 
 # Where a path starts, and the least share of a Newton step before it is given up for the next:
 # - a nearby solution, from which only full steps are safe;
@@ -24,7 +25,10 @@ from eljax.solvers.settings import Settings
 # - without constraints, equal populations.
 _NEARBY, _FIT, _EQUAL = range(3)
 _LEAST_SHARES = np.array([1.0, 2e-3, 1e-11])
-_STEPS_FROM_FIT = 60
+_STEPS_FROM_FIT = 60  # a fifth of the default limit, so that a lost path is soon given up
+# The relative error of a step's linear model that damping aims at, and the most that it accepts.
+# Below 1, the next Newton correction is shorter than the last.
+_AIMED_ERROR, _LARGEST_ERROR = 0.5, 0.75
 # Tilts that head for infinity change some row's exponent by 1 or more in each step, and gain a
 # steady share of the last step's gain. So do those that an outlier holds back, but only for a
 # while. They are followed until the gain is near the rounding error of so many rows.
@@ -37,36 +41,35 @@ _NEAR, _CLEARANCE = 0.1, 3.0
 class Saddle(NamedTuple):
     """Where the search ended, and Newton's last step. SINGULAR means that the tilts escaped."""
 
-    point: Array
-    value: Array
-    step: Array
-    hessian: Array
-    status: Array
-    count: Array
+    point: Vector
+    value: Scalar
+    step: Vector
+    hessian: Matrix
+    status: Scalar
 
 
 class _Progress(NamedTuple):
     """The last accepted point with its Newton step, and the share of that step to try next."""
 
     here: Local
-    inverse: Array
-    step: Array
-    share: Array
-    path: Array
-    previous: Array  # the squared decrement before a full step, or else 0
-    status: Array
-    count: Array
+    inverse: Matrix
+    step: Vector
+    share: Scalar
+    path: Scalar
+    previous: Scalar  # the squared decrement before a full step, or else 0
+    status: Scalar
+    iterations: Scalar | int
 
 
 def find_saddle(
     pool: Pool,
     constraints: Constraints | None,
-    guess: Array,
+    guess: Vector,
     settings: Settings,
-    fit: Array | None = None,
-    floor: Array = -np.inf,
-    needed: Array = True,
-    bar: Array | None = None,
+    fit: Vector | None = None,
+    floor: Scalar | float = -np.inf,
+    needed: Scalar | bool = True,
+    bar: Scalar | None = None,
 ) -> Saddle:
     """Solve ∇D = 0, starting from `guess`, and failing that from the `fit` and from no tilt.
 
@@ -74,7 +77,7 @@ def find_saddle(
     With a `bar`, the search ends as soon as it is clear on which side of that the value lies.
     """
     size, zero, products = pool.tilt_count, jnp.zeros_like(guess), weighted_products(pool)
-    last_path = _EQUAL if constraints is None else _FIT
+    last_path, tol = _EQUAL if constraints is None else _FIT, settings.tol
     extents = jnp.abs(pool.basis * (pool.weights > 0)).max(1)
     least_gain = _LEAST_GAIN + _LEAST_GAIN_PER_ROW * pool.sizes.sum()
 
@@ -84,7 +87,7 @@ def find_saddle(
         step = -dot(inverse, trial.gradient)
         gains = trial.gradient * step
         decrement = jnp.abs(gains[:size].sum()) + jnp.abs(gains[size:].sum())
-        accepted, share = _judge(state, trial, decrement, settings.tol)
+        accepted, share = _judge(state, trial, decrement, tol)
         # The likelihood of the masses themselves, at the τ that the path has reached.
         reached = trial.value - jnp.minimum((trial.point * trial.gradient)[size:].sum(), 0.0)
         beneath = accepted & (state.path == _FIT) & (reached < floor)
@@ -92,9 +95,7 @@ def find_saddle(
         here, inverse, step = select(accepted, (trial, inverse, step * ~beneath), state[:3])
 
         # A step from `tol` leaves about its square. Fast convergence promises that sooner.
-        goal = jnp.clip(
-            jnp.cbrt(settings.tol**1.75 * state.previous**2), settings.tol, settings.tol**0.5
-        )
+        goal = jnp.clip(jnp.cbrt(tol**1.75 * state.previous**2), tol, tol**0.5)
         if bar is not None:
             margin = jnp.abs(trial.value + gains.sum() / 2 - bar)
             goal = jnp.clip(margin / _CLEARANCE, goal, _NEAR)
@@ -102,10 +103,9 @@ def find_saddle(
         changes = dot(jnp.abs(step[:size]).reshape(-1, len(extents)), extents)
         converged = beneath | (settled & (changes < _ESCAPE_STEP).all())
         escapes = (decrement < least_gain) & (decrement >= _ESCAPE_SHARE * state.previous)
-        escapes |= state.count >= 2 * _STEPS_FROM_FIT  # rounding can keep the gain above that
-        stuck = (share < jnp.asarray(_LEAST_SHARES)[state.path]) | (
-            (settled & escapes) | ((state.path == _FIT) & (state.count >= _STEPS_FROM_FIT))
-        )
+        escapes |= state.iterations >= 2 * _STEPS_FROM_FIT  # rounding can keep the gain above that
+        stuck = (share < jnp.asarray(_LEAST_SHARES)[state.path]) | (settled & escapes)
+        stuck |= (state.path == _FIT) & (state.iterations >= _STEPS_FROM_FIT)
         status = first_status(
             (converged, Status.CONVERGED),
             (stuck & (state.path == last_path), Status.SINGULAR),
@@ -115,10 +115,10 @@ def find_saddle(
         here = here._replace(point=jnp.where(restart, zero if fit is None else fit, here.point))
         share, path = share * ~stuck, state.path + restart
         previous = jnp.where(share == 1, decrement, 0.0)
-        return _Progress(here, inverse, step, share, path, previous, status, state.count + 1)
+        return _Progress(here, inverse, step, share, path, previous, status, state.iterations + 1)
 
-    def unfinished(state: _Progress) -> Array:
-        return (state.status == Status.NOT_CONVERGED) & (state.count < settings.max_steps)
+    def unfinished(state: _Progress) -> Scalar:
+        return (state.status == Status.NOT_CONVERGED) & (state.iterations < settings.max_steps)
 
     first = jnp.where(jnp.any(guess != 0), _FIT, _EQUAL)
     first = first if fit is None else jnp.where(jnp.any(guess != fit), _NEARBY, _FIT)
@@ -126,24 +126,24 @@ def find_saddle(
     nought, unit = jnp.zeros(()), jnp.eye(len(guess))
     here = Local(guess, nought, zero, unit)
     start = _Progress(here, unit, zero, nought, first, nought, status, 0)
-    here, _, step, *_, status, count = jax.lax.while_loop(unfinished, advance, start)
+    here, _, step, *_, status, _ = jax.lax.while_loop(unfinished, advance, start)
     value = here.value + (here.gradient * step).sum() / 2
-    found = Saddle(here.point + step, value, step, here.hessian, status, count)
+    found = Saddle(here.point + step, value, step, here.hessian, status)
     if constraints is None:
         return found
     lost = status == Status.SINGULAR
-    summit = climb(pool, constraints, settings, floor, lost)
-    return select(lost, found._replace(**summit._asdict()), found)
+    point, value, status = method_of_multipliers(pool, constraints, settings, floor, lost)
+    return select(lost, found._replace(point=point, value=value, status=status), found)
 
 
-def _judge(state: _Progress, trial: Local, decrement: Array, tol: float) -> tuple[Array, Array]:
+def _judge(state: _Progress, trial: Local, decrement: Scalar, tol: float) -> tuple[Scalar, Scalar]:
     """Whether to accept a trial, and the share of a step to try next."""
-    # Deuflhard's test: were ∇D linear, the old Hessian would ask for the rest of its step.
+    # The natural monotonicity test: were ∇D linear, the old Hessian would finish its step.
     error = jnp.linalg.norm(dot(state.inverse, trial.gradient) + (1 - state.share) * state.step)
     error /= state.share * jnp.linalg.norm(state.step)
-    fresh = state.share == 0
-    accepted = jnp.isfinite(trial.value + decrement) & (fresh | (decrement <= tol) | (error < 0.75))
-    factor = jnp.where(jnp.isfinite(trial.value + error), 0.5 / error, 0.4)
+    fresh, linear = state.share == 0, error < _LARGEST_ERROR
+    accepted = jnp.isfinite(trial.value + decrement) & (fresh | (decrement <= tol) | linear)
+    factor = jnp.where(jnp.isfinite(trial.value + error), _AIMED_ERROR / error, 0.4)
     factor = jnp.where(accepted, jnp.clip(factor, 1.0, 4.0), jnp.clip(factor, 0.1, 0.5))
     share = jnp.where(fresh, 1.0 * accepted, jnp.minimum(state.share * factor, 1.0))
     return accepted, share

@@ -9,37 +9,37 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from eljax.base.pytree import Array
 from eljax.base.status import Status, first_status
 from eljax.solvers.recurrences import accumulate
 from eljax.solvers.settings import Settings
+from eljax.solvers.shapes import Matrix, PerRow, Scalar, Vector
 
 
-class Stretches(NamedTuple):
-    """The statistic, each stretch's μ, and the hazard at each time."""
+class ShiftedHazards(NamedTuple):
+    """The statistic, each interval's μ, and the hazard at each time."""
 
-    statistic: Array
-    shifts: Array
-    hazards: Array
-    status: Array
+    statistic: Scalar
+    shifts: Vector
+    hazards: Vector
+    status: Scalar
 
 
-def survival_curve(hazards: Array) -> Array:
+def survival_curve(hazards: Vector) -> Vector:
     """Survival before the first time, which is 1, and then after each."""
     factors = jnp.append(1.0, 1 - hazards)
     return accumulate(1.0 * (jnp.arange(len(factors)) == 0), factors)
 
 
 def shift_hazards(
-    events: Array, at_risk: Array, members: Array, targets: Array, settings: Settings
-) -> Stretches:
-    """The best hazards under which stretch j is survived with probability `targets[j]`.
+    events: PerRow, at_risk: PerRow, members: Matrix, targets: Vector, settings: Settings
+) -> ShiftedHazards:
+    """The best hazards under which interval j is survived with probability `targets[j]`.
 
-    `members` is p × m and marks each stretch's times. A stretch without any is left alone. One
+    `members` is p × m and marks each interval's times. An interval without any is left alone. One
     without an event has all its hazard at its last time, where the fewest are at risk.
     """
     last = members & ~jnp.pad(members[:, 1:], ((0, 0), (0, 1)))
-    members &= events > 0
+    members = jnp.logical_and(members, events > 0)
     survivors, used = at_risk - events, members.any(axis=1)
     unseen = last & ~used[:, None]
     followed = jnp.where(unseen, at_risk, 0.0).sum(axis=1)
@@ -50,7 +50,7 @@ def shift_hazards(
     deaths = jnp.where(members, events, 0.0)
     wanted = jnp.where(used, targets / (1 - targets), 1.0)
 
-    def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def advance(state: tuple) -> tuple:
         # The odds of survival are concave in x, and linear without censoring, so Newton's
         # method rises to the root from below. One death alone would need x = `wanted`.
         x, _, count = state
@@ -61,7 +61,7 @@ def shift_hazards(
         error = jnp.max(step**2 * (slope + x**-2))
         return jnp.maximum(x + step, jnp.where(used, wanted, x)), error, count + 1
 
-    def unfinished(state: tuple[Array, Array, Array]) -> Array:
+    def unfinished(state: tuple) -> Scalar:
         return (state[1] > settings.tol**2) & (state[2] < settings.max_steps)
 
     start = jnp.where(fewest > 0, fewest, wanted)
@@ -73,11 +73,11 @@ def shift_hazards(
     binomial = jnp.where(followed > 0, -2 * followed * jnp.log(targets), 0.0)
     hazards = jnp.where(events > 0, events / (at_risk + shift), 0.0)
     hazards += jnp.where(unseen, 1 - targets[:, None], 0.0).sum(axis=0)
-    status = first_status((~(error <= settings.tol**2), Status.NOT_CONVERGED))
-    return Stretches(terms.sum() + binomial.sum(), shifts, hazards, status)
+    status = first_status((~jnp.less_equal(error, settings.tol**2), Status.NOT_CONVERGED))
+    return ShiftedHazards(terms.sum() + binomial.sum(), shifts, hazards, status)
 
 
-def shifted_statistics(at_risk: Array, survivors: Array, shift: Array) -> Array:
+def shifted_statistics(at_risk: PerRow, survivors: PerRow, shift: PerRow) -> PerRow:
     """What each time adds to the statistic when its hazard is d / (r + `shift`)."""
     lived = survivors * jnp.log1p(shift / jnp.where(survivors > 0, survivors, 1.0))
     return 2 * (at_risk * jnp.log1p(shift / at_risk) - lived)

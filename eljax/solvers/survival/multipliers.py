@@ -1,4 +1,4 @@
-"""A small problem with equality constraints, by the method of multipliers (Hestenes; Powell).
+"""A small problem with equality constraints, by multipliers (Hestenes, 1969; Powell, 1969).
 
 Each round minimises f + λᵀc + ρ |c|² / 2 by Newton's method, and then moves λ. It needs no
 feasible start, and no constraint needs a gradient: at the edge of a range, they have none.
@@ -10,49 +10,44 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from eljax.base.pytree import Array
+from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status
 from eljax.solvers.implicit import frozen, implicit
 from eljax.solvers.linalg import dot
 from eljax.solvers.settings import Settings
+from eljax.solvers.shapes import Matrix, Scalar, Vector
 
 # A callable pytree from x to f and c. The unknowns and both results have units of about 1.
-Problem: TypeAlias = Callable[[Array], tuple[Array, Array]]
+Problem: TypeAlias = Callable[[Vector], tuple[Scalar, Vector]]
 
 # The penalty grows by this factor after a round that did not shrink the constraints by as much.
 _GROWTH = 20.0
 # Past this penalty, rounding is all that is left of a constraint that can be met.
 _LARGEST_PENALTY = 1e22
-# A constraint that is still missed then, at a price above this, cannot be met.
+# A constraint that is still missed then, with a multiplier above this, cannot be met.
 _PROHIBITIVE = 1e6
 # A run that stops this near its constraints competes with those that converged.
 _NEARLY_FEASIBLE = 1e-4
-
-
-class Minimum(NamedTuple):
-    """The unknowns, their objective, and a status that is OUTSIDE_HULL if none is feasible."""
-
-    x: Array
-    value: Array
-    status: Array
+_ARMIJO = 1e-4  # the customary share of the predicted fall that a step must achieve
+_ROUNDING = 1e-14  # a relative rise in f that is only the rounding of its sum
 
 
 class _Round(NamedTuple):
-    x: Array
-    multipliers: Array
-    penalty: Array
-    miss: Array  # the largest constraint when the multipliers last moved
-    status: Array
-    steps: Array
+    x: Vector
+    multipliers: Vector
+    penalty: Scalar
+    miss: Scalar  # the largest constraint when the multipliers last moved
+    status: Scalar
+    steps: Scalar | int
 
 
 def minimise_subject_to(
-    problem: Problem, starts: Array, needed: Array, settings: Settings
-) -> Minimum:
-    """The best of the minima from each row of `starts`. It costs nothing unless `needed`."""
+    problem: Problem, starts: Matrix, needed: Scalar, settings: Settings
+) -> tuple[Vector, Scalar, Scalar]:
+    """The best x from any row of `starts`, its f, and a status. It is free unless `needed`."""
     fixed = frozen(problem)
 
-    def run(start: Array) -> tuple[Array, Array, Array, Array]:
+    def run(start: Vector) -> tuple[Array, Array, Array, Array]:
         x, multipliers, _, miss, status, _ = _solve(fixed, start, needed, settings)
         competes = (status != Status.OUTSIDE_HULL) & (miss < _NEARLY_FEASIBLE)
         merit = fixed(x)[0] + _NEARLY_FEASIBLE * (status != Status.CONVERGED)
@@ -64,7 +59,7 @@ def minimise_subject_to(
     solved = status == Status.CONVERGED
     root = jnp.where(solved, points[best], starts[0]), solved * multipliers[best]
     x, _ = implicit(_optimality, root, problem, solved)
-    return Minimum(x, problem(x)[0], status)
+    return x, problem(x)[0], status
 
 
 def _optimality(root: tuple[Array, Array], problem: Problem) -> tuple[Array, Array]:
@@ -72,9 +67,9 @@ def _optimality(root: tuple[Array, Array], problem: Problem) -> tuple[Array, Arr
     return jax.grad(lambda x: problem(x)[0] + dot(multipliers, problem(x)[1]))(x), problem(x)[1]
 
 
-def _solve(problem: Problem, start: Array, needed: Array, settings: Settings) -> _Round:
+def _solve(problem: Problem, start: Vector, needed: Scalar, settings: Settings) -> _Round:
     def advance(state: _Round) -> _Round:
-        def augmented(x: Array) -> Array:
+        def augmented(x: Vector) -> Array:
             value, misses = problem(x)
             return value + dot(state.multipliers + state.penalty * misses / 2, misses)
 
@@ -90,14 +85,9 @@ def _solve(problem: Problem, start: Array, needed: Array, settings: Settings) ->
             otherwise=Status.NOT_CONVERGED,
         )
         grows = settled & (miss * _GROWTH > state.miss) & ~met & ~spent
-        return _Round(
-            x,
-            jnp.where(settled, multipliers, state.multipliers),
-            state.penalty * jnp.where(grows, _GROWTH, 1.0),
-            jnp.where(settled, miss, state.miss),
-            status,
-            state.steps + 1,
-        )
+        kept = select(settled, (multipliers, miss), (state.multipliers, state.miss))
+        penalty = state.penalty * jnp.where(grows, _GROWTH, 1.0)
+        return _Round(x, kept[0], penalty, kept[1], status, state.steps + 1)
 
     def unfinished(state: _Round) -> Array:
         return needed & (state.status == Status.NOT_CONVERGED) & (state.steps < settings.max_steps)
@@ -107,12 +97,13 @@ def _solve(problem: Problem, start: Array, needed: Array, settings: Settings) ->
     return jax.lax.while_loop(unfinished, advance, state)
 
 
-def _newton_step(
-    function: Callable[[Array], Array], x: Array, tol: float
-) -> tuple[Array, Array, Array]:
-    """The next point, whether no more is to be gained, and whether that is for want of slope."""
+def _newton_step(function: Callable[[Vector], Scalar], x: Vector, tol: float) -> tuple[Array, ...]:
+    """The next point, whether no more is to be gained, and whether that is for want of slope.
 
-    def slope(x: Array) -> tuple[Array, tuple[Array, Array]]:
+    Eigenvalues count by their size, and Armijo backtracks (Nocedal and Wright, 2006, chapter 3).
+    """
+
+    def slope(x: Vector) -> tuple[Array, tuple[Array, Array]]:
         value, gradient = jax.value_and_grad(function)(x)
         return gradient, (value, gradient)
 
@@ -127,14 +118,16 @@ def _newton_step(
     moves = moves.at[0].add(saddle * jnp.where(slopes[0] > 0, -0.5, 0.5))
     step, scale = dot(axes, moves), 1 + jnp.abs(value)
 
-    def too_long(trial: tuple[Array, Array]) -> Array:
+    def too_long(trial: tuple) -> Scalar:
         length, reached = trial
-        return ~(reached <= value - 1e-4 * length * decrement + 1e-14 * scale) & (length > 1e-9)
+        return ~(reached <= value - _ARMIJO * length * decrement + _ROUNDING * scale) & (
+            length > 1e-9
+        )
 
-    def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
+    def shorten(trial: tuple) -> tuple:
         return trial[0] / 3, function(x + trial[0] / 3 * step)
 
     length, reached = jax.lax.while_loop(too_long, shorten, (3.0, jnp.full((), jnp.inf)))
     settled = ~(value - reached > tol * scale)
-    x = jnp.where(reached <= value + 1e-14 * scale, x + length * step, x)
+    x = jnp.where(reached <= value + _ROUNDING * scale, x + length * step, x)
     return x, settled, settled & (decrement < 100 * tol * scale)

@@ -1,52 +1,41 @@
-"""Exact intervals and regions for quantiles, by walking along their boundaries.
+"""Exact intervals and regions for quantiles, by tracing their boundaries.
 
 Every question is one-sided: can the quantile lie at this point or further out? The answer
 changes only once along the grid, which a question about the point alone would not promise.
 A *position* counts outwards in the direction of a sign: 0 is no constraint at all, and one more
-than the size of the grid is impossible.
+than the size of the grid is impossible. An empty box is just rejected, and is no failure.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array, select
 from eljax.base.status import is_ok
-from eljax.likelihoods.base import Ends, Outline
-from eljax.likelihoods.quantile.box import (
-    Boxed,
-    box_on,
-    count_below,
-    failure,
-    grid_sizes,
-    points,
-    solve_box,
-    unconstrained,
-)
 from eljax.solvers.implicit import frozen
-
-if TYPE_CHECKING:
-    from eljax.likelihoods.quantile.step import StepLikelihood
+from eljax.solvers.quantile.boxes import Boxed, box_on, solve_box, unconstrained
+from eljax.solvers.quantile.problem import StepProblem, count_below, grid_sizes, points
+from eljax.solvers.shapes import Matrix, Scalar, Vector
 
 
 class Bracket(NamedTuple):
-    """The search for the last accepted position: gallop from `anchor`, and then bisect."""
+    """Exponential search (Bentley and Yao, 1976) from `anchor` for the last accepted position."""
 
-    accepted: Array
-    rejected: Array
-    probe: Array
-    anchor: Array
-    stride: Array
+    accepted: Scalar | int
+    rejected: Scalar
+    probe: Scalar
+    anchor: Scalar
+    stride: Scalar | int
 
     @property
-    def closed(self) -> Array:
+    def closed(self) -> Scalar:
         return self.rejected - self.accepted <= 1
 
-    def after(self, accepts: Array) -> "Bracket":
+    def after(self, accepts: Scalar) -> "Bracket":
         """The bracket once its probe has been answered."""
-        low: Array = jnp.where(accepts, self.probe, self.accepted)
-        high: Array = jnp.where(accepts, self.rejected, self.probe)
+        low = jnp.where(accepts, self.probe, self.accepted)
+        high = jnp.where(accepts, self.rejected, self.probe)
         stride = jnp.maximum(self.stride, jnp.abs(self.probe - self.anchor) - 1)
         middle = (low + high) >> 1
         probe = jnp.where(
@@ -55,7 +44,7 @@ class Bracket(NamedTuple):
         return Bracket(low, high, probe, self.anchor, self.stride)
 
 
-def to_rank(position: Array, sign: Array, size: Array) -> Array:
+def to_rank(position: Array | int, sign: Array, size: Array) -> Array:
     """The rank in the grid of a position. It is its own inverse."""
     return jnp.where(sign > 0, position, size - position)
 
@@ -65,81 +54,87 @@ def one_sided_cuts(position: Array, sign: Array, size: Array) -> tuple[Array, Ar
     return jnp.where(sign > 0, position, 0), size + 1 - jnp.where(sign > 0, 0, position)
 
 
-def interval(likelihood: "StepLikelihood", index: Array, critical: Array) -> Ends:
-    """The first and the last accepted point of one parameter's grid."""
-    involved, row = index[None], likelihood.grid[index]
-    likelihood, critical = frozen((likelihood, critical))
+def interval(
+    problem: StepProblem, index: Scalar, critical: Scalar
+) -> tuple[Scalar, Scalar, Scalar]:
+    """The first and the last accepted point of one parameter's grid, and a status."""
+    involved, row = index[None], problem.grid[index]
+    problem, critical = frozen((problem, critical))
     size = grid_sizes(row)
 
     def end(sign: Array) -> tuple[Array, Array]:
         def ask(carry: Any) -> Any:
             bracket, last = carry
-            last = _ask(likelihood, involved, bracket.probe, sign, last, critical)
+            last = _ask(problem, involved, bracket.probe, sign, last, critical)
             return bracket.after(last.statistic <= critical), last
 
-        centre = _centres(likelihood, involved, sign)[0]
+        centre = _centres(problem, involved, sign)[0]
         bracket, last = jax.lax.while_loop(
             lambda carry: ~carry[0].closed & is_ok(carry[1].status),
             ask,
-            (_outwards(centre, size), unconstrained(likelihood)),
+            (_outwards(centre, size), unconstrained(problem)),
         )
-        return points(row, to_rank(bracket.accepted, sign, size)), failure(last.status)
+        return points(row, to_rank(bracket.accepted, sign, size)), last.status * ~is_ok(last.status)
 
     (low, high), statuses = jax.lax.map(end, jnp.array([-1, 1]))
-    return Ends(low, high, statuses.max())
+    return low, high, statuses.max()
 
 
-def staircase(likelihood: "StepLikelihood", pair: Array, signs: Array, critical: Array) -> Any:
+def staircase(
+    problem: StepProblem, pair: Vector, signs: Vector, critical: Scalar
+) -> tuple[Vector, Scalar]:
     """For each position of the first parameter, the last accepted one of the second, or −1.
 
-    The walk goes out along the second as far as it can, and then alternates: out along the
-    first until that is rejected, and back along the second until that is accepted.
+    Saddleback search: it goes out along the second as far as it can, and then alternates: out
+    along the first until that is rejected, and back along the second until that is accepted.
     """
-    sizes = grid_sizes(likelihood.grid[pair])
-    centres = _centres(likelihood, pair, signs)
+    sizes = grid_sizes(problem.grid[pair])
+    centres = _centres(problem, pair, signs)
 
     def step(carry: Any) -> Any:
-        bracket, along_first, other, reach, last = carry
+        bracket, along_first, other, furthest, last = carry
         here = jnp.where(along_first == (jnp.arange(2) == 0), bracket.probe, other)
-        last = _ask(likelihood, pair, here, signs, last, critical)
+        last = _ask(problem, pair, here, signs, last, critical)
         accepts = last.statistic <= critical
-        reach = reach.at[here[0]].max(jnp.where(accepts, here[1], -1), mode="drop")
+        furthest = furthest.at[here[0]].max(jnp.where(accepts, here[1], -1), mode="drop")
         bracket = bracket.after(accepts)
         back = Bracket(-1, other, jnp.maximum(other - 1, 0), other, 1)
         out = Bracket(other, sizes[0] + 1, other + 1, other, 1)
         # The first way out starts from no constraint, and need not linger before the estimate.
         out = select(other == 0, _outwards(centres[0], sizes[0])._replace(accepted=0), out)
         turned = select(along_first, back, out), ~along_first, bracket.accepted + along_first
-        return *select(bracket.closed, turned, (bracket, along_first, other)), reach, last
+        return *select(bracket.closed, turned, (bracket, along_first, other)), furthest, last
 
     def unfinished(carry: Any) -> Array:
         _, along_first, other, _, last = carry
         return jnp.where(along_first, other >= 0, other <= sizes[0]) & is_ok(last.status)
 
-    reach = jnp.full(likelihood.grid.shape[1] + 1, -1).at[centres[0]].set(centres[1])
-    start = _outwards(centres[1], sizes[1]), jnp.array(False), 0, reach, unconstrained(likelihood)
-    *_, reach, last = jax.lax.while_loop(unfinished, step, start)
-    return jax.lax.cummax(reach, reverse=True), failure(last.status)
+    furthest = jnp.full(problem.grid.shape[1] + 1, -1).at[centres[0]].set(centres[1])
+    start = _outwards(centres[1], sizes[1]), jnp.array(False), 0, furthest, unconstrained(problem)
+    *_, furthest, last = jax.lax.while_loop(unfinished, step, start)
+    return jax.lax.cummax(furthest, reverse=True), last.status * ~is_ok(last.status)
 
 
-def outline(likelihood: "StepLikelihood", pair: Array, critical: Array) -> Outline:
-    """The accepted set of two quantiles. Its boundary repeats points, to have a fixed length."""
-    rows = likelihood.grid[pair]
-    likelihood, critical = frozen((likelihood, critical))
+def outline(problem: StepProblem, pair: Vector, critical: Scalar) -> tuple[Matrix, Scalar, Scalar]:
+    """A pair's boundary, which repeats points to have a fixed length, its area and a status."""
+    rows = problem.grid[pair]
+    problem, critical = frozen((problem, critical))
     sizes = grid_sizes(rows)
     ranks = jnp.arange(rows.shape[1] + 1)
 
     def quadrant(signs: Array) -> tuple[Array, Array]:
-        reach, status = staircase(likelihood, pair, signs, critical)
-        return jnp.where(ranks <= sizes[0], reach[to_rank(ranks, signs[0], sizes[0])], -1), status
+        furthest, status = staircase(problem, pair, signs, critical)
+        return jnp.where(
+            ranks <= sizes[0], furthest[to_rank(ranks, signs[0], sizes[0])], -1
+        ), status
 
     signs = jnp.array([[[-1, 1], [-1, -1]], [[1, 1], [1, -1]]]).reshape(4, 2)
-    reach, statuses = jax.lax.map(quadrant, signs)
-    leftwards, rightwards = reach[:2], reach[2:]
+    furthest, statuses = jax.lax.map(quadrant, signs)
+    leftwards, rightwards = furthest[:2], furthest[2:]
     inside = (leftwards[0] >= 0) & (rightwards[0] >= 0)
     first, last = jnp.argmax(inside), ranks[-1] - jnp.argmax(inside[::-1])
     # At each point of the grid: the gap before it, the point itself, and the gap after it.
-    # On heaped data a point can reach further than either gap.
+    # On heaped data a point can furthest further than either gap.
     here = jnp.clip(ranks, first, last)[:, None]
     offsets = (ranks[:, None] == here) * jnp.array([-1, 0, 1])
     beside = jnp.clip(here + offsets, first, last)
@@ -153,29 +148,24 @@ def outline(likelihood: "StepLikelihood", pair: Array, critical: Array) -> Outli
     bounded = jnp.isfinite(jnp.stack([x, top, bottom])).all()
     above, below = (jnp.stack([x.ravel(), y.ravel()], axis=1) for y in (top, bottom))
     boundary = jnp.concatenate([below, above[::-1]])
-    return Outline(boundary, jnp.where(bounded, area, jnp.inf), statuses.max())
+    return boundary, jnp.where(bounded, area, jnp.inf), statuses.max()
 
 
 def _ask(
-    likelihood: "StepLikelihood",
-    involved: Array,
-    positions: Array,
-    signs: Array,
-    last: Boxed,
-    critical: Array,
+    problem: StepProblem, involved: Vector, at: Array, signs: Array, last: Boxed, critical: Scalar
 ) -> Boxed:
-    sizes = grid_sizes(likelihood.grid[involved])
-    box = box_on(likelihood, involved, *one_sided_cuts(positions, signs, sizes))
-    return solve_box(likelihood.deciding(), *box, last, critical)
+    sizes = grid_sizes(problem.grid[involved])
+    box = box_on(problem, involved, *one_sided_cuts(at, signs, sizes))
+    return solve_box(problem.deciding(), *box, last, critical)
 
 
-def _centres(likelihood: "StepLikelihood", involved: Array, signs: Array) -> Array:
-    rows = likelihood.grid[involved]
-    ranks = count_below(rows, likelihood.solution.estimate[involved])
+def _centres(problem: StepProblem, involved: Vector, signs: Array) -> Array:
+    rows = problem.grid[involved]
+    ranks = count_below(rows, problem.estimate[involved])
     return to_rank(ranks, signs, grid_sizes(rows))
 
 
-def _outwards(centre: Array, size: Array) -> Bracket:
+def _outwards(centre: Scalar, size: Array) -> Bracket:
     """A bracket from the estimate, in strides of about a median's standard error."""
     stride = 1 + (jnp.sqrt(1.0 * size) / 2).astype(int)
     return Bracket(centre, size + 1, jnp.minimum(centre + stride, size), centre, stride)

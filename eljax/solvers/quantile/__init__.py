@@ -1,0 +1,1 @@
+"""Exact searches over the grids on which quantiles lie."""
