@@ -94,16 +94,21 @@ def whiten(rows: Values, weights: PerRow | float = 1.0) -> tuple[Matrix, Vector]
         factor, pivots = eliminate(cross(rows * weights, rows))
         return factor, pivots > 0
 
-    def refine(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    least = _COLLINEAR / (10 * NEGLIGIBLE_PIVOT)
+
+    def refine(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         factor, current, _ = state
         gram = cross(current * weights, current)
+        # Later rows must not be projected on the rounding that is left of a dependent one.
+        alive = (k == 0) | (jnp.diagonal(gram) > least)
+        gram = jnp.where(alive[:, None] & alive, gram, 0.0)
         step, pivots = eliminate(gram, floor=10 * NEGLIGIBLE_PIVOT)
         return dot(step, factor), dot(step, current), pivots * jnp.diagonal(gram)
 
     size = len(rows)
     factor, _, left = jax.lax.fori_loop(0, 2, refine, (jnp.eye(size), rows, jnp.ones(size)))
     # After the first pass an independent row has length 1, or its share over the floor.
-    independent = left > _COLLINEAR / (10 * NEGLIGIBLE_PIVOT)
+    independent = left > least
     return jnp.where(independent[:, None], factor, 0.0), independent
 
 
