@@ -1,5 +1,7 @@
 """The ready-made models: against closed forms, on awkward designs, and in simulations."""
 
+import inspect
+
 import jax
 import jax.numpy as jnp
 import mpmath
@@ -10,7 +12,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import least_squares
 
 import eljax as el
-from eljax.equations import LINKS
+from eljax.equations import FAMILIES
+from eljax.inputs.options import Keywords
 
 RNG = np.random.default_rng(1)
 A, B, E = RNG.normal(size=(3, 80))
@@ -36,7 +39,7 @@ LOG_LIKELIHOODS = {
 TAILS = {"probit": [-45, -21, -19, 0, 19, 45], "cloglog": [-80, 0, 6], "logit": [-800, 800]}
 
 
-@pytest.mark.parametrize(("family", "link"), [(f, k) for f in LINKS for k in LINKS[f]])
+@pytest.mark.parametrize(("family", "link"), [(f, k) for f in FAMILIES for k in FAMILIES[f].scores])
 def test_scores_and_their_slopes_are_the_likelihoods(family, link):
     etas = np.array([-0.4 if link == "log" else 0.4, *TAILS.get(link, [])])
 
@@ -50,6 +53,18 @@ def test_scores_and_their_slopes_are_the_likelihoods(family, link):
     with mpmath.workdps(500):
         expected = [[float(mpmath.diff(log_likelihood, x, k)) for x in etas] for k in (1, 2)]
     assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "model", [el.lm, el.glm, el.iv, el.mean, el.means, el.variance, el.correlation, el.quantile]
+)
+def test_signatures_show_the_keywords_of_fit(model):
+    shown, expected = (inspect.signature(f).parameters for f in (model, el.fit))
+    assert list(expected)[4:] == list(Keywords.__annotations__)
+    refused = {"adjusted", "optimizer"} if model is el.quantile else set()
+    assert not shown.keys() & {"options", *refused}
+    for name in Keywords.__annotations__.keys() - refused:
+        assert shown[name] == expected[name]
 
 
 def sandwich(x, scores):

@@ -146,9 +146,9 @@ def test_resamples_that_no_parameter_can_fit_are_outside_the_hull():
     assert intervals.n_failed == [0] and "outside the convex hull" in str(intervals)
 
     # A linear programme agrees about which resamples cannot meet the hypothesis.
-    world, values = fit.likelihood.bootstrap_population(140), a - fit.estimate[0] * b
+    population, values = fit.likelihood.bootstrap_population(140), a - fit.estimate[0] * b
     keys = (jax.random.fold_in(jax.random.key(0), index) for index in range(39))
-    counts = map(jax.jit(lambda key: world.resample(key).sample.weights[:140]), keys)
+    counts = map(jax.jit(lambda key: population.resample(key).sample.counts[:140]), keys)
     outside = [not slow.in_hull(values[np.asarray(count) > 0]) for count in counts]
     assert sum(outside) > 5
     assert np.array_equal(np.isinf(test.null_statistics), outside)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.errors import CAUSES
@@ -15,14 +15,13 @@ from eljax.inference.hypotheses.layout import Layout
 from eljax.inputs.containers import aligned, as_labels
 from eljax.inputs.options import Options
 from eljax.inputs.rows import Prepared, bucket, prepare
+from eljax.likelihoods.moments.criteria import CRITERIA
 from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.likelihood import Moments, fit_moments
 from eljax.likelihoods.moments.on_host import fit_on_host
+from eljax.likelihoods.moments.statistic import MomentStatistic
+from eljax.likelihoods.moments.units import Clusters, Units
 
-_DIVERGENCE_NOTES = {
-    "et": "The divergence is exponential tilting.",
-    "euclidean": "The divergence is Euclidean.",
-}
 _SINGULAR_CLUSTERS = (
     ". With `cluster=`, each parameter must rest on at least two clusters: a predictor that marks "
     "one cluster, as its fixed effect does, has no variance to estimate. Drop it, or subtract "
@@ -77,30 +76,27 @@ class CheckedInput:
     def __getitem__(self, name: str) -> Array:
         return self.data.columns[name]
 
-    def must_refuse(self, invalid: Array) -> bool:
+    def must_refuse(self, invalid: Array | np.bool_) -> bool:
         """Whether to raise on a check. A traced one cannot, and sets the status instead."""
         if not is_traced(invalid):
             return bool(invalid)
-        status = first_status((invalid, Status.INVALID_INPUT), otherwise=self.data.status)
+        status = first_status(
+            (jnp.asarray(invalid), Status.INVALID_INPUT), otherwise=self.data.status
+        )
         self.data = self.data._replace(status=status)
         return False
 
     def likelihood(self, equations: Equations, rows: Any, start: Array) -> Moments:
         """The likelihood of `equations` on `rows`, which are made of this sample's columns."""
-        weights, options = self.data.weights, self.options
-        form: dict[str, Any] = {
-            "settings": options.settings,
-            "unit_weights": self.data.unit_weights,
-            "divergence": options.divergence,
-            "adjusted": bool(options.adjusted),
-        }
+        frequencies, options = self.data.weights, self.options
+        units = Units(frequencies, once=self.data.unit_weights)
         if self.clusters is not None:
-            form |= {"clusters": self.clusters, "n_clusters": bucket(self.n_clusters)}
-        elif not is_traced((rows, weights)):
-            found = fit_on_host(equations, rows, weights, **form)
-            if found is not None:
-                return found
-        return fit_moments(equations, rows, weights, start, status=self.data.status, **form)
+            units = Clusters.of(self.clusters, frequencies, bucket(self.n_clusters))
+        criterion, settings = CRITERIA[options.divergence], options.settings
+        sample = MomentStatistic(equations, rows, units, criterion, bool(options.adjusted))
+        concrete = self.clusters is None and not is_traced((rows, frequencies))
+        found = fit_on_host(sample, settings) if concrete else None
+        return found or fit_moments(sample, start, settings, self.data.status)
 
     def fit(
         self,
@@ -129,7 +125,7 @@ class CheckedInput:
         notes = (
             self.n_clusters and f"The equations are summed within {self.n_clusters} clusters.",
             self.options.adjusted and "The likelihood is adjusted by an added point.",
-            _DIVERGENCE_NOTES.get(self.options.divergence),
+            CRITERIA[self.options.divergence].note,
         )
         return tuple(note for note in notes if note)
 
@@ -137,7 +133,7 @@ class CheckedInput:
 def has_failed(likelihood: Moments) -> bool:
     """Whether a fit has failed, and its values are at hand to say why."""
     status = likelihood.solution.status
-    return not isinstance(status, jax.core.Tracer) and not is_ok(np.asarray(status)[()])
+    return not is_traced(status) and not is_ok(np.asarray(status)[()])
 
 
 def align(columns: Mapping[str, Any], options: Options) -> tuple[dict[str, Any], Options]:

@@ -1,15 +1,18 @@
 """The keywords that models share."""
 
 import dataclasses
+import inspect
 import math
 import numbers
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypedDict, TypeVar
 
 from eljax.base.errors import require_x64
+from eljax.likelihoods.moments.criteria import CRITERIA
 from eljax.solvers.settings import Settings, is_jaxopt
 
-DIVERGENCES = ("el", "et", "euclidean")
+F = TypeVar("F", bound=Callable[..., Any])
+
 # A first-order method needs far more steps than Newton's.
 _OPTIMIZER_STEPS = 20_000
 
@@ -54,8 +57,8 @@ class Options:
     tol: float | None = None
 
     def __post_init__(self) -> None:
-        if self.divergence not in DIVERGENCES:
-            raise ValueError(f"`divergence` must be one of {DIVERGENCES}, not {self.divergence!r}.")
+        if self.divergence not in (known := tuple(CRITERIA)):
+            raise ValueError(f"`divergence` must be one of {known}, not {self.divergence!r}.")
         if self.adjusted not in (True, False):
             raise ValueError(f"`adjusted` must be True or False, not {self.adjusted!r}.")
 
@@ -71,3 +74,25 @@ class Options:
     @property
     def settings(self) -> Settings:
         return make_settings(self.max_steps, self.tol, self.optimizer)
+
+
+class Keywords(TypedDict, total=False):
+    """`Options` as editors and type checkers read them, from `**options: Unpack[Keywords]`."""
+
+    freq_weights: Any
+    nan_policy: str
+    cluster: Any
+    divergence: str
+    adjusted: bool
+    optimizer: Any
+    max_steps: int | None
+    tol: float | None
+
+
+def shows_options(model: F, without: Collection[str] = ()) -> F:
+    """List the options in a model's signature. A wrapper would hide the caller from a formula."""
+    signature, options = inspect.signature(model), inspect.signature(Options).parameters.values()
+    *own, _ = signature.parameters.values()
+    shared = [x.replace(kind=x.KEYWORD_ONLY) for x in options if x.name not in without]
+    vars(model)["__signature__"] = signature.replace(parameters=own + shared)
+    return model

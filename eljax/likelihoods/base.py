@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array, namespace
-from eljax.base.status import Status
+from eljax.base.status import Status, nan_unless_ok, worst
 from eljax.likelihoods.quantities import Quantity
 from eljax.solvers.search.pieces import MOST_PIECES
 
@@ -25,13 +25,19 @@ _NO_PIECES = np.full((MOST_PIECES, 2), np.nan)
 class Solution(NamedTuple):
     """The unrestricted fit.
 
-    `cov_root` is a square root of the estimate's covariance, `cov_root @ cov_root.T`, with a row for
-    each parameter. It has a column of zeros for each direction without variance.
+    The estimate's covariance is `cov_root @ cov_root.T`. `cov_root` has a row for each parameter,
+    and a column of zeros for each direction without variance.
     """
 
     estimate: Array
     cov_root: Array
     status: Array
+
+    def checked(self, *statuses: Array | int) -> "Solution":
+        """With the worst of its own status and these, and NaN if that is a failure."""
+        status = worst(self.status, *statuses)
+        estimate, cov_root = (nan_unless_ok(status, x) for x in self[:2])
+        return Solution(estimate, cov_root, status)
 
 
 class Constrained(NamedTuple):
@@ -74,7 +80,10 @@ class Outline(NamedTuple):
 
 
 class Likelihood:
-    """The interface. `SmoothLikelihood` and `StepLikelihood` supply the three searches."""
+    """The interface. `SmoothLikelihood` and `StepLikelihood` supply the three searches.
+
+    What decides the statistic's limit has no default, since a wrong one gives a plausible p-value.
+    """
 
     solution: Solution
 
@@ -91,7 +100,7 @@ class Likelihood:
     @property
     def independent_units(self) -> Array:
         """The sample size that finite-sample corrections use: with clusters, their number."""
-        return self.nobs
+        raise NotImplementedError
 
     def units_for(self, quantity: Quantity) -> Array:
         """The independent units that inform a quantity. In a join, those of its own parts."""
@@ -122,7 +131,7 @@ class Likelihood:
         """The set where a pair's statistic is ≤ `critical`."""
         raise NotImplementedError
 
-    def variant(self, method: Any, quantity: Quantity) -> "Likelihood":
+    def variant(self, method: object, quantity: Quantity) -> "Likelihood":
         """The likelihood that one of `methods` uses for `quantity`, over the same parameters."""
         raise NotImplementedError
 
@@ -133,7 +142,7 @@ class Likelihood:
         `solution.cov_root` is then a root of V, the covariance that the statistic behaves as if
         it had: (θ̂ − θ)ᵀ V⁻¹ (θ̂ − θ). The two give the weights of the limiting chi-square.
         """
-        return None
+        raise NotImplementedError
 
     def bartlett_constant(self, quantity: Quantity) -> Array:
         """The a for which the statistic is nearly (1 + a / n) times a chi-square."""
@@ -148,15 +157,15 @@ class Likelihood:
         return self
 
     def resample(self, key: Array) -> Self:
-        """The likelihood fitted to one resample of this world. Unused results cost nothing."""
+        """The likelihood fitted to one resample of this population. Unused results cost nothing."""
         raise NotImplementedError
 
     @property
     def overidentification_df(self) -> int:
         """How many more equations than parameters there are."""
-        return 0
+        raise NotImplementedError
 
     @property
     def minimum(self) -> Array:
         """The statistic at the estimate, before it is subtracted from every test."""
-        return 0.0
+        raise NotImplementedError

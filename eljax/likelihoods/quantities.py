@@ -41,16 +41,26 @@ class Nonlinear:
     involved: Array
     size: int = static()
     curved: ClassVar[bool] = True
-
-    @property
-    def selects(self) -> bool:
-        return False
+    selects: ClassVar[bool] = False
 
     def __call__(self, theta: Array) -> Array:
         return self.function(jnp.asarray(theta))
 
     def jacobian(self, theta: Array) -> Array:
         return jax.jacrev(self.function)(jnp.asarray(theta))
+
+
+@record
+class Embedding:
+    """From the `involved` parameters to the whole vector, and on through a function."""
+
+    estimate: Array
+    involved: Array
+    function: Any = None
+
+    def __call__(self, interest: Array) -> Array:
+        theta = jnp.asarray(self.estimate).at[self.involved].set(interest)
+        return theta if self.function is None else self.function(theta)
 
 
 Quantity: TypeAlias = Linear | Nonlinear

@@ -24,7 +24,7 @@ from eljax.solvers.settings import Settings
 
 
 class SmoothLikelihood(Likelihood):
-    """A subclass supplies `origin` and the methods of `Objective`, whose values include `minimum`."""
+    """A subclass supplies `origin`, `expand` and `statistic`, whose values include `minimum`."""
 
     settings: Settings
 
@@ -39,15 +39,15 @@ class SmoothLikelihood(Likelihood):
         return None
 
     def origin(self) -> tuple[Any, Any]:
-        """`dual_solution` and `dual_jacobian` at the estimate, along the columns of the fit's frame."""
+        """The dual's solution at the estimate, and its slopes along the columns of `cov_root`."""
         raise NotImplementedError
 
     def expand(
-        self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
+        self, theta: Array, cov_root: Array, dual: Any, dual_jacobian: Any, move: Array
     ) -> QuadraticModel:
         raise NotImplementedError
 
-    def statistic(self, theta: Array, dual_solution: Any) -> Array:
+    def statistic(self, theta: Array, dual: Any) -> Array:
         raise NotImplementedError
 
     def screen(self, theta: Array) -> Array:
@@ -71,6 +71,7 @@ class SmoothLikelihood(Likelihood):
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
         estimate = jnp.asarray(self.solution.estimate)
         direct = None
+        theta: Array
         if quantity.selects and quantity.size == len(estimate):
             theta = jnp.zeros(estimate.shape).at[quantity.involved].set(value)
             direct = self.at(theta)
@@ -79,7 +80,7 @@ class SmoothLikelihood(Likelihood):
         else:
             statistic, status = direct
         if quantity.selects:
-            theta = theta.at[quantity.involved].set(value)
+            theta = jnp.asarray(theta).at[quantity.involved].set(value)
         wrong_fit = is_below(statistic, self.minimum, self.settings.tol)
         status = first_status((wrong_fit, Status.NOT_CONVERGED), otherwise=status)
         return Constrained(not_negative(statistic - self.minimum), theta, status)
@@ -96,3 +97,29 @@ class SmoothLikelihood(Likelihood):
         units, rivals = frozen((self.independent_units, self.rivals))
         origin = model_at_estimate(*at)
         return Problem(self, quantity, origin, units, rivals, self.settings, self.convex)
+
+
+class ExplicitLikelihood(SmoothLikelihood):
+    """A subclass supplies only `statistic(theta, None)`, which autodiff can differentiate twice.
+
+    It is inf at parameters that are impossible.
+    """
+
+    def origin(self) -> tuple[None, None]:
+        return None, None
+
+    def expand(self, theta: Array, cov_root: Array, *_: object) -> QuadraticModel:
+        def along(u: Array) -> Array:
+            return self.statistic(theta + dot(cov_root, u), None)
+
+        zero = jnp.zeros(cov_root.shape[1])
+        (value, gradient), hessian = jax.value_and_grad(along)(zero), jax.hessian(along)(zero)
+        wald = 2 * self.row_gram(theta, cov_root)[1:, 1:]
+        error = jnp.where(value == jnp.inf, jnp.inf, 0.0)
+        value = jnp.where(jnp.isnan(value), jnp.inf, value)
+        return QuadraticModel(value, gradient, hessian, wald, 0 * wald, error, None, None)
+
+    def at(self, theta: Array) -> tuple[Array, Array]:
+        value = self.statistic(theta, None)
+        outside = value == jnp.inf, Status.OUTSIDE_HULL
+        return value, first_status(outside, (jnp.isnan(value), Status.NOT_CONVERGED))

@@ -1,4 +1,4 @@
-"""The quadratic statistic, by the delta method from any likelihood's estimate and covariance."""
+"""Wald's (1943) statistic, by the delta method from any likelihood's estimate and covariance."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +9,7 @@ from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline, Solut
 from eljax.likelihoods.quantities import Quantity
 from eljax.solvers.linalg import dot, whiten
 
+# The vertices of the polygon that stands for an ellipse. Its area is exact.
 _ANGLES = np.linspace(0, 2 * np.pi, 128, endpoint=False)
 
 # A standard error below this share of its terms' is what rounding leaves of zero.
@@ -23,7 +24,7 @@ def lacks_variance(
     `root` is a square root of the parameters' covariance.
     """
     errors = jnp.sqrt((root**2).sum(1))
-    certain = (asked & (errors == 0)).any()
+    certain = jnp.any(asked & (errors == 0))
     if jacobian is None or len(root) == 1:
         return certain
     terms, combined = jacobian * errors, dot(jacobian, root)
@@ -36,6 +37,8 @@ class Wald(Likelihood):
     """(h(θ̂) − value)ᵀ (A W Aᵀ)⁻¹ (h(θ̂) − value), with A the Jacobian of h at the estimate."""
 
     solution: Solution
+
+    true_cov_root, overidentification_df, minimum = None, 0, np.zeros(())
 
     def _linearise(self, quantity: Quantity) -> tuple[Array, Array, Array, Array]:
         """The quantity's estimate, a root of its covariance, that root's whitener, and a status."""
@@ -60,8 +63,8 @@ class Wald(Likelihood):
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
         centre, root, _, status = self._linearise(quantity)
-        reach = jnp.sqrt(critical * (root**2).sum())
-        return Ends(centre[0] - reach, centre[0] + reach, status)
+        half_width = jnp.sqrt(critical * (root**2).sum())
+        return Ends(centre[0] - half_width, centre[0] + half_width, status)
 
     def region(self, quantity: Quantity, critical: Array) -> Outline:
         centre, _, whitener, status = self._linearise(quantity)

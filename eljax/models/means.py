@@ -3,17 +3,17 @@
 import dataclasses
 import functools
 import numbers
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from eljax.base.pytree import Array, is_traced, namespace
+from eljax.base.pytree import is_traced, namespace
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.hypotheses.layout import Layout
 from eljax.inputs.columns import CheckedInput, align, has_failed
 from eljax.inputs.containers import as_labels, as_numbers, column_names
 from eljax.inputs.diagnosis import first_dependent, refuse_collinear, refuse_constant
-from eljax.inputs.options import Options
+from eljax.inputs.options import Keywords, Options, shows_options
 from eljax.inputs.rows import as_column, as_samples, bucket
 from eljax.likelihoods.join.joined import Joined
 from eljax.likelihoods.moments.catalogue import Correlation, LeastSquares, Mean, Variance
@@ -22,7 +22,8 @@ from eljax.likelihoods.moments.catalogue import Correlation, LeastSquares, Mean,
 _SHARED_ROWS = 4096
 
 
-def mean(x: Any, **options: Any) -> Fit:
+@shows_options
+def mean(x: Any, **options: Unpack[Keywords]) -> Fit:
     """The mean of a sample, or of each column of a table. `options` are those of `el.fit`.
 
     The parameters are named `mean`, or `mean[0]`, `mean[1]`, …, or after a frame's columns.
@@ -45,7 +46,7 @@ def mean(x: Any, **options: Any) -> Fit:
     rows = sample["x"]
     likelihood = sample.likelihood(Mean(), rows, np.zeros(width))
     layout = Layout.vector(tuple(columns)) if columns else _unnamed_means(width)
-    return sample.fit(likelihood, layout, lambda: _refuse_dependent(rows, labels), rows)
+    return sample.fit(likelihood, layout, lambda: _refuse_dependent(np.asarray(rows), labels), rows)
 
 
 @functools.cache
@@ -53,12 +54,13 @@ def _unnamed_means(width: int) -> Layout:
     return Layout.vector(("mean",) if width == 1 else tuple(f"mean[{j}]" for j in range(width)))
 
 
-def _refuse_dependent(rows: Array, names: list[str]) -> None:
+def _refuse_dependent(rows: np.ndarray, names: list[str]) -> None:
     refuse_constant(rows, names)
     refuse_collinear(rows - rows.mean(axis=0), names, "columns")
 
 
-def variance(x: Any, **options: Any) -> Fit:
+@shows_options
+def variance(x: Any, **options: Unpack[Keywords]) -> Fit:
     """The `mean` and the `variance` (divisor n) of a sample. `options` are those of `el.fit`.
 
     >>> round(float(el.variance([0.0, 1, 3, 4, 9, 15, 16, 40]).params["variance"]), 6)
@@ -69,7 +71,7 @@ def variance(x: Any, **options: Any) -> Fit:
     rows = sample["x"]
 
     def diagnose() -> None:
-        refuse_constant(rows[:, None], ["x"])
+        refuse_constant(np.asarray(rows)[:, None], ["x"])
         if len(np.unique(rows)) == 2:
             raise ValueError(
                 "`x` takes only two values, so its mean fixes its variance and the equations are "
@@ -80,7 +82,8 @@ def variance(x: Any, **options: Any) -> Fit:
     return sample.fit(likelihood, Layout.keyed(("mean", "variance")), diagnose, rows)
 
 
-def correlation(x: Any, y: Any, **options: Any) -> Fit:
+@shows_options
+def correlation(x: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
     """Pearson's `correlation`, with `mean_x`, `mean_y`, `variance_x` and `variance_y`.
 
     `options` are those of `el.fit`.
@@ -106,7 +109,8 @@ def correlation(x: Any, y: Any, **options: Any) -> Fit:
     return sample.fit(sample.likelihood(Correlation(), rows, np.zeros(5)), layout, diagnose, rows)
 
 
-def means(samples: Any, by: Any = None, **options: Any) -> Fit:
+@shows_options
+def means(samples: Any, by: Any = None, **options: Unpack[Keywords]) -> Fit:
     """The mean of each of several independent samples. `options` are those of `el.fit`.
 
     `samples` is a dict from label to array, a list of arrays, or one array with its labels in
@@ -131,7 +135,7 @@ def means(samples: Any, by: Any = None, **options: Any) -> Fit:
         sample = CheckedInput.of({name: columns[label][:, None]}, own, 1, size=size)
         parts.append(sample.likelihood(Mean(), sample[name], np.zeros(1)))
         if has_failed(parts[-1]) and not is_traced(sample[name]):
-            refuse_constant(sample[name], [name])
+            refuse_constant(np.asarray(sample[name]), [name])
         rows.append(sample.data.rows)
     layout = _group_layout(list(groups))
     return make_fit(Joined.of(parts), layout, rows=tuple(rows), notes=sample.notes)
@@ -157,7 +161,7 @@ def _clustered_means(samples: Any, by: Any, options: Options) -> Fit:
             members = sample["by"] == code
             if len(np.unique(np.asarray(sample.clusters)[members])) < 2:
                 raise ValueError(f"The group {label!r} needs at least 2 clusters.")
-            refuse_constant(rows[1][members, None], [f"samples[{label!r}]"])
+            refuse_constant(np.asarray(rows[1])[members, None], [f"samples[{label!r}]"])
 
     likelihood = sample.likelihood(LeastSquares(), rows, np.zeros(len(labels)))
     return sample.fit(likelihood, _group_layout(labels), diagnose, rows)

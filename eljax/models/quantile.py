@@ -1,6 +1,7 @@
 """Quantiles of one sample."""
 
-from typing import Any
+import functools
+from typing import Any, Unpack
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +12,7 @@ from eljax.inference.fit import Fit, make_fit
 from eljax.inference.hypotheses.layout import Layout
 from eljax.inputs.columns import CheckedInput, align
 from eljax.inputs.diagnosis import refuse_constant
-from eljax.inputs.options import Options
+from eljax.inputs.options import Keywords, Options, shows_options
 from eljax.inputs.rows import as_column, as_numbers, bucket
 from eljax.likelihoods.quantile.one_sample import fit_sample_quantiles
 from eljax.likelihoods.quantile.summed import SummedQuantile, fit_summed_quantile
@@ -22,7 +23,8 @@ _DRAWS_PER_ROW = 32
 _SMOOTH = "`el.fit` takes a smoothed equation, such as `jax.nn.sigmoid((p - x) / width) - q`."
 
 
-def quantile(x: Any, q: Any, **options: Any) -> Fit:
+@functools.partial(shows_options, without=("adjusted", "optimizer"))
+def quantile(x: Any, q: Any, **options: Unpack[Keywords]) -> Fit:
     """The quantiles of a sample at the probabilities `q`, named like `quantile[0.5]`.
 
     ξ is a q-quantile where F(ξ−) ≤ q ≤ F(ξ), so tests are right on tied data. Intervals are
@@ -42,7 +44,7 @@ def quantile(x: Any, q: Any, **options: Any) -> Fit:
     sample = CheckedInput.of({"x": as_column(given["x"], "x")}, chosen, 1)
     values, data, settings = sample["x"], sample.data, chosen.settings
     if not is_traced(values):
-        refuse_constant(values[:, None], ["x"])
+        refuse_constant(np.asarray(values)[:, None], ["x"])
     rows, counts = merge_ties(values, data.weights[None])
     capacity = resample_capacity(data.weights[None], data.unit_weights)
     grid, status = values[rows], worst(status, data.status)
@@ -102,7 +104,7 @@ def read_levels(q: Any, populations: Any = 0) -> tuple[Array, list[str], Array]:
         )
     if repeated.any():
         raise ValueError(f"The {levels[repeated][0]:g} quantile is asked for twice. Give it once.")
-    return levels, [f"{level:.12g}" for level in levels], np.int32(Status.CONVERGED)
+    return levels, [f"{level:.12g}" for level in levels], np.array(Status.CONVERGED, np.int32)
 
 
 def merge_ties(values: Array, counts: Array) -> tuple[Array, Array]:

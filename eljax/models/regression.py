@@ -1,11 +1,12 @@
 """Linear, generalised linear and instrumental-variable regression."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Unpack
 
 import numpy as np
 
 from eljax.base.pytree import Array
-from eljax.equations import choose_link
+from eljax.equations import FAMILIES, choose_link
 from eljax.inference.fit import Fit
 from eljax.inference.hypotheses.layout import Layout
 from eljax.inputs.diagnosis import (
@@ -14,20 +15,22 @@ from eljax.inputs.diagnosis import (
     refuse_exact_fit,
     refuse_separation,
 )
+from eljax.inputs.options import Keywords, shows_options
 from eljax.inputs.regression.binomial import refuse_doubtful_response
 from eljax.inputs.regression.designs import Design, callers_variables, read_design
 from eljax.likelihoods.moments.catalogue import Instrumented, JustInstrumented, LeastSquares, Scores
+from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.starts import glm_start, two_stage
 
-_RESPONSES = {
-    "binomial": ("between 0 and 1", lambda y: (y >= 0) & (y <= 1)),
-    "poisson": ("0 or more", lambda y: y >= 0),
-    "gamma": ("positive", lambda y: y > 0),
-}
 
-
+@shows_options
 def lm(
-    formula: Any = None, data: Any = None, *, y: Any = None, X: Any = None, **options: Any
+    formula: Any = None,
+    data: Any = None,
+    *,
+    y: Any = None,
+    X: Any = None,
+    **options: Unpack[Keywords],
 ) -> Fit:
     """Linear regression, as `lm(formula, data)` or `lm(y, X)`. `options` are those of `el.fit`.
 
@@ -45,6 +48,7 @@ def lm(
     return _fit(design, LeastSquares(), rows, start, lambda: _diagnose_linear(design))
 
 
+@shows_options
 def glm(
     formula: Any = None,
     data: Any = None,
@@ -54,7 +58,7 @@ def glm(
     *,
     y: Any = None,
     X: Any = None,
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> Fit:
     """A generalised linear model, by its likelihood's scores, from a formula or from `y, X`.
 
@@ -72,8 +76,8 @@ def glm(
     link = choose_link(family, link)
     scope = callers_variables()
     design = read_design(formula, data, scope, options, family, y=y, X=X, offset=offset)
-    if family in _RESPONSES:
-        _check_response(design, family)
+    if responses := FAMILIES[family].responses:
+        _check_response(design, family, *responses)
     if family == "binomial":
         refuse_doubtful_response(design.sample, design.response)
     sample, equations = design.sample, Scores(family, link)
@@ -86,6 +90,7 @@ def glm(
     return _fit(design, equations, rows, start, lambda: _diagnose_glm(design, family), hint)
 
 
+@shows_options
 def iv(
     formula: Any = None,
     data: Any = None,
@@ -93,7 +98,7 @@ def iv(
     *,
     y: Any = None,
     X: Any = None,
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> Fit:
     """Instrumental variables, as `iv("y ~ w + [x ~ z1 + z2]", data)` or `iv(y, X, Z)`.
 
@@ -113,14 +118,13 @@ def iv(
 
 
 def _fit(
-    design: Design, equations: Any, rows: Any, start: Array, diagnose: Any, hint: str = ""
+    design: Design, equations: Equations, rows: Any, start: Array, diagnose: Any, hint: str = ""
 ) -> Fit:
     likelihood = design.sample.likelihood(equations, rows, start)
     return design.sample.fit(likelihood, Layout.vector(design.names), diagnose, rows, lambda: hint)
 
 
-def _check_response(design: Design, family: str) -> None:
-    rule, holds = _RESPONSES[family]
+def _check_response(design: Design, family: str, rule: str, holds: Callable[..., Array]) -> None:
     sample = design.sample
     valid = holds(sample["y"])
     if sample.must_refuse(~valid.all()):
@@ -144,8 +148,8 @@ def _diagnose_glm(design: Design, family: str) -> None:
     refuse_collinear(x, design.names, "predictors")
     if np.ptp(y) == 0:
         raise ValueError(f"`{design.response}` is constant: every observation is {y[0]:g}.")
-    if family in ("binomial", "poisson"):
-        sides = 1.0 * (family == "binomial") * (y == 1) - (y == 0)
+    if (limits := FAMILIES[family].limits) is not None:
+        sides = 1.0 * (y == limits[1]) - (y == limits[0])
         refuse_separation(x, sides, design.names, design.response)
     _diagnose_linear(design)
 

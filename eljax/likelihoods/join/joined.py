@@ -1,6 +1,5 @@
 """The join of likelihoods of any kinds. It hands each question to the parts that it involves."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +15,7 @@ from eljax.likelihoods.join.parts import SideBySide, grouped, joint_solution, pi
 from eljax.likelihoods.join.smooth import CensoredParts, SmoothParts
 from eljax.likelihoods.join.steps import StepParts
 from eljax.likelihoods.quantile.step import StepLikelihood
-from eljax.likelihoods.quantities import Linear, Nonlinear, Quantity
+from eljax.likelihoods.quantities import Embedding, Linear, Nonlinear, Quantity
 from eljax.likelihoods.survival.few_events import FewEvents
 from eljax.likelihoods.wald import Wald
 
@@ -34,23 +33,11 @@ class _Question(NamedTuple):
 
 
 @record
-class _Embedded:
-    """A function of all the parameters, as a function of some."""
-
-    function: Any
-    theta: Array
-    positions: Array
-
-    def __call__(self, own: Array) -> Array:
-        return self.function(jnp.asarray(self.theta).at[self.positions].set(own))
-
-
-@record
 class Joined(SideBySide):
     """The parts of a join of joins lie side by side too, and `nesting` remembers how they came.
 
     Where the parts differ in how they are searched or calibrated, `asked` has the part of each
-    parameter that the question involves. The other parts then have no say in the answer.
+    parameter that the question involves. The other parts then do not affect the answer.
     """
 
     groups: tuple[Any, ...]
@@ -82,15 +69,14 @@ class Joined(SideBySide):
 
     @property
     def true_cov_root(self) -> Array | None:
-        return (
-            None
-            if all(part.true_cov_root is None for part in self._speakers)
-            else super().true_cov_root
-        )
+        wilks = all(part.true_cov_root is None for part in self._asked_groups)
+        return None if wilks else super().true_cov_root
 
     @property
     def causes(self) -> Mapping[Status, str]:
-        return {status: cause for part in self._speakers for status, cause in part.causes.items()}
+        return {
+            status: cause for part in self._asked_groups for status, cause in part.causes.items()
+        }
 
     @property
     def independent_units(self) -> Array:
@@ -107,7 +93,7 @@ class Joined(SideBySide):
         return self.nesting.unflatten(self.unstack(self.each(lambda part: part.probabilities())))
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
-        theta, statistic, status = jnp.asarray(self.solution.estimate), 0.0, 0
+        theta, statistic, status = jnp.asarray(self.solution.estimate), jnp.zeros(()), worst(0)
         for likelihood, own, positions, rows in self._questions(quantity, quantity.selects):
             found = likelihood.constrain(own, value[rows] if quantity.selects else value)
             theta = theta.at[positions].set(found.theta)
@@ -122,7 +108,7 @@ class Joined(SideBySide):
         (question,) = self._questions(quantity)
         return question.likelihood.region(question.quantity, critical)
 
-    def variant(self, method: Any, quantity: Quantity) -> Likelihood:
+    def variant(self, method: object, quantity: Quantity) -> Likelihood:
         if method == "plugin":
             return self
         if not isinstance(method, str):
@@ -141,7 +127,7 @@ class Joined(SideBySide):
         for group, start, end in zip(self.groups, ends - self.counts, ends, strict=True):
             own: Any = counts[start:end]
             most = max(own) if all(isinstance(count, int) for count in own) else None
-            groups.append(jax.vmap(functools.partial(_population, most))(group))
+            groups.append(jax.vmap(lambda part, most=most: part.bootstrap_population(most))(group))
         return self._with(groups)
 
     def resample(self, key: Array) -> Self:
@@ -159,8 +145,8 @@ class Joined(SideBySide):
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @property
-    def _speakers(self) -> list[Any]:
-        """A member of each group that has a say."""
+    def _asked_groups(self) -> list[Any]:
+        """A member of each group that the question involves."""
         groups = np.repeat(np.arange(len(self.groups)), self.counts)
         chosen = groups[list(self.asked)] if self.asked else groups
         return [pick(self.groups[index], 0) for index in np.unique(chosen)]
@@ -193,7 +179,7 @@ class Joined(SideBySide):
     def _search(self) -> Likelihood:
         """Parts of one kind, as a likelihood that can be searched."""
         if len(self.sizes) == 1:
-            return self.parts[0]  # type: ignore[no-any-return]
+            return self.parts[0]
         if isinstance(self.groups[0], StepLikelihood):
             return StepParts(tuple(self.parts), self.solution)
         censored = any(isinstance(group, FewEvents) for group in self.groups)
@@ -206,7 +192,7 @@ class Joined(SideBySide):
             return Linear(jnp.eye(len(positions))[involved], involved, True)
         if isinstance(quantity, Linear):
             return Linear(quantity.matrix[:, positions], involved, False)
-        function = _Embedded(quantity.function, self.solution.estimate, positions)
+        function = Embedding(self.solution.estimate, positions, quantity.function)
         return Nonlinear(function, involved, quantity.size)
 
 
@@ -215,7 +201,3 @@ def _treatment(group: Any) -> Any:
     if isinstance(group, StepLikelihood):
         return None
     return signature(group.settings), pick(group, 0).true_cov_root is None
-
-
-def _population(rows: int | None, part: Likelihood) -> Likelihood:
-    return part.bootstrap_population(rows)

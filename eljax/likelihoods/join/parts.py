@@ -52,15 +52,11 @@ class SideBySide(Likelihood):
 
     @property
     def true_cov_root(self) -> Array | None:
-        if all(pick(group, 0).true_cov_root is None for group in self.groups):
-            return None
-        return block_diagonal(
-            self.each(
-                lambda part: (
-                    part.solution.cov_root if part.true_cov_root is None else part.true_cov_root
-                )
-            )
-        )
+        def root(part: Likelihood) -> Array:
+            return part.solution.cov_root if part.true_cov_root is None else part.true_cov_root
+
+        wilks = all(pick(group, 0).true_cov_root is None for group in self.groups)
+        return None if wilks else block_diagonal(self.each(root))
 
     def each(self, function: Callable[..., Any], *stacks: Sequence[Any]) -> list[Any]:
         """`function` of each part and of its entry in each of `stacks`, stacked by group."""

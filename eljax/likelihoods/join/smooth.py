@@ -1,4 +1,4 @@
-"""Smooth parts side by side, as one surface to search."""
+"""Smooth parts side by side, as one objective to search."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,7 @@ from eljax.solvers.settings import Settings
 
 @record
 class SmoothParts(SideBySide, SmoothLikelihood):
-    """`dual_solution` has each part's own and its drift. `dual_jacobian` takes a move to the parts' own frames."""
+    """`dual` has each part's solution and slopes. `dual_jacobian` gives the parts' own moves."""
 
     groups: tuple[Any, ...]
     solution: Solution
@@ -66,43 +66,33 @@ class SmoothParts(SideBySide, SmoothLikelihood):
         return self.each(lambda part: part.origin()), jnp.eye(len(self.solution.estimate))
 
     def expand(
-        self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
+        self, theta: Array, cov_root: Array, dual: Any, dual_jacobian: Any, move: Array
     ) -> QuadraticModel:
-        def expand_part(
-            part: Any, theta: Array, rows: Array, dual_solution: Any, move: Array
-        ) -> Any:
+        def expand_part(part: Any, theta: Array, rows: Array, dual: Any, move: Array) -> Any:
             # A part moves in only as many directions as it has parameters.
             basis = dot(whiten(rows)[0], rows)
-            own = part.expand(theta, cross(rows, basis), *dual_solution, move)
+            own = part.expand(theta, cross(rows, basis), *dual, move)
             hessians = (dot(basis.T, dot(h, basis)) for h in own[2:5])
             terms = own.value, dot(own.gradient, basis), *hessians, own.error
             return terms, (own.dual_solution, own.dual_jacobian), basis.reshape(-1)
 
         moves = self.split(dot(dual_jacobian, move))
-        found = self.each(
-            expand_part, self.split(theta), self.split(cov_root), dual_solution, moves
-        )
-        terms, dual_solutions, bases = zip(*found, strict=True)
-        return QuadraticModel(
-            *_total(terms), list(dual_solutions), _flat(bases).reshape(cov_root.shape)
-        )  # type: ignore[call-arg]
+        found = self.each(expand_part, self.split(theta), self.split(cov_root), dual, moves)
+        terms, duals, bases = zip(*found, strict=True)
+        slopes = _flat(bases).reshape(cov_root.shape)
+        return QuadraticModel._make((*_total(terms), list(duals), slopes))
 
-    def evaluate(self, theta: Array, dual_solution: Any) -> tuple[Array, Any]:
-        def evaluate_part(part: Any, theta: Array, dual_solution: Any) -> tuple[Array, Any]:
-            value, solved = part.evaluate(theta, dual_solution[0])
-            return value, (solved, dual_solution[1])
+    def evaluate(self, theta: Array, dual: Any) -> tuple[Array, Any]:
+        def evaluate_part(part: Any, theta: Array, dual: Any) -> tuple[Array, Any]:
+            value, solved = part.evaluate(theta, dual[0])
+            return value, (solved, dual[1])
 
-        values, dual_solutions = zip(
-            *self.each(evaluate_part, self.split(theta), dual_solution), strict=True
-        )
-        return _total(values), list(dual_solutions)
+        values, duals = zip(*self.each(evaluate_part, self.split(theta), dual), strict=True)
+        return _total(values), list(duals)
 
-    def statistic(self, theta: Array, dual_solution: Any) -> Array:
-        return _total(
-            self.each(
-                lambda part, at, own: part.statistic(at, own[0]), self.split(theta), dual_solution
-            )
-        )
+    def statistic(self, theta: Array, dual: Any) -> Array:
+        terms = self.each(lambda part, at, own: part.statistic(at, own[0]), self.split(theta), dual)
+        return _total(terms)
 
     def at(self, theta: Array) -> tuple[Array, Array] | None:
         found = self.each(lambda part, theta: part.at(theta), self.split(theta))
@@ -146,13 +136,13 @@ class CensoredParts(FewEvents, SmoothParts):
         return _Charts(self.each(lambda p: p.chart() if isinstance(p, FewEvents) else WaldChart(p)))
 
     def is_unseen(self, asked: Array, jacobian: Array | None) -> Array:
-        def of_part(part: Any, asked: Array, own: Array | None) -> Array:
+        def of_part(part: Any, asked: Array, own: Array | None) -> Array | bool:
             return isinstance(part, FewEvents) and part.is_unseen(asked, own)
 
         shares: list[Any] = [None] * len(self.groups)
         if jacobian is not None:
             shares = [columns.swapaxes(1, 2) for columns in self.split(jacobian.T)]
-        return _flat(self.each(of_part, self.split(asked), shares)).any()
+        return jnp.any(_flat(self.each(of_part, self.split(asked), shares)))
 
     def _ask(self, name: str) -> list[Array]:
         """Each part's answer. A part of another kind has the default."""

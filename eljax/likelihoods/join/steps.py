@@ -1,6 +1,8 @@
 """Quantiles of independent samples side by side, as one set of grids to search."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import add
 from typing import Any
 
 import jax.numpy as jnp
@@ -51,7 +53,7 @@ class StepParts(StepLikelihood):
             lambda k, own: self.parts[k].pin(cuts[own], pinned[own], start[k], ceiling)
         )
         statistics, slopes, states, statuses = zip(*found, strict=True)
-        return Pinned(sum(statistics), jnp.concatenate(slopes), states, worst(*statuses))
+        return Pinned(reduce(add, statistics), jnp.concatenate(slopes), states, worst(*statuses))
 
     def solvable(self, lower: Array, upper: Array) -> Box:
         boxes = self._each(lambda k, own: self.parts[k].solvable(lower[own], upper[own]))
@@ -61,13 +63,13 @@ class StepParts(StepLikelihood):
     def beyond(self, state: Any, lower: Array, upper: Array) -> tuple[Array, Any]:
         found = self._each(lambda k, own: self.parts[k].beyond(state[k], lower[own], upper[own]))
         excesses, states = zip(*found, strict=True)
-        return sum(excesses), states
+        return reduce(add, excesses), states
 
     def cdf(self, state: Any, cuts: Array) -> Array:
         return jnp.concatenate(self._each(lambda k, own: self.parts[k].cdf(state[k], cuts[own])))
 
     def lagrangian(self, state: Any) -> Array:
-        return sum(part.lagrangian(own) for part, own in zip(self.parts, state, strict=True))
+        return reduce(add, self._each(lambda k, _: self.parts[k].lagrangian(state[k])))
 
     def _each(self, function: Callable[[int, slice], Any]) -> list[Any]:
         """`function` of each part's index and of the span of its parameters."""

@@ -1,57 +1,68 @@
-"""The maximum EL estimate for estimating equations."""
-
-from typing import NamedTuple
+"""Estimation from equations, as complete and censored samples share it."""
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from eljax.base.pytree import Array
-from eljax.base.status import Status, nan_unless_ok
 from eljax.likelihoods.base import Solution
-from eljax.likelihoods.moments.statistic import MomentStatistic
-from eljax.solvers.dual.maximum import Multiplier
-from eljax.solvers.implicit import frozen
+from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.solvers.profile.problem import Rivals
 from eljax.solvers.roots import Linearisation, linearise, moments_of, with_derivatives
-from eljax.solvers.search.estimates import least_statistic
-from eljax.solvers.search.roots import find_root, reflected_rivals
+from eljax.solvers.search import screen
+from eljax.solvers.search.estimates import Least, Overidentified, least_statistic
+from eljax.solvers.search.roots import find_root
 from eljax.solvers.settings import Settings
 
 
-class Estimate(NamedTuple):
-    """The fit, and the warm start that it leaves for every search."""
+class EquationStatistic:
+    """What the searches read from a statistic's equations.
 
-    solution: Solution
-    minimum: Array | None  # None where the equations hold exactly
-    dual_solution: Multiplier
-    dual_jacobian: Array
-    rivals: Rivals | None = None
+    The search for a feasible point subtracts `shift` from them, times an extra last parameter.
+    """
 
+    shift: Array | None
 
-def estimate(sample: MomentStatistic, start: Array, settings: Settings) -> Estimate:
-    """Fit the sample."""
-    theta = sample.equations.root(sample.rows, sample.per_row(sample.weights))
-    if theta is not None:
-        local = linearise(moments_of, theta, sample)
-        return _gather(theta, local.cov_root, local, local.status)
-    if len(jax.eval_shape(sample.unit_values, start)) > len(start):
-        return _overidentified(sample, start, settings)
-    unique = sample.equations.unique_root
-    theta, local, status = find_root(sample, start, settings, unique)
-    fit = _gather(*with_derivatives(moments_of, theta, local, status, sample), local, status)
-    return fit if unique else fit._replace(rivals=reflected_rivals(sample, theta, local))
+    def columns(self, theta: Array) -> Array:
+        """The equations, with a column for each point that may carry mass."""
+        raise NotImplementedError
 
+    def moments(self, theta: Array) -> tuple[Array, Array]:
+        raise NotImplementedError
 
-def _gather(theta: Array, cov_root: Array, local: Linearisation, status: Array) -> Estimate:
-    solution = Solution(nan_unless_ok(status, theta), nan_unless_ok(status, cov_root), status)
-    dual_solution = Multiplier(jnp.zeros_like(local.total), local.whitener)
-    return Estimate(solution, None, *frozen((dual_solution, local.projector.T)))
+    def values(self, theta: Array) -> Array:
+        if self.shift is None:
+            return self.columns(theta)
+        return self.columns(theta[:-1]) - (theta[-1] * self.shift)[:, None]
+
+    def screen(self, theta: Array) -> Array:
+        return screen.euclidean(self.moments, theta)
+
+    def row_gram(self, theta: Array, cov_root: Array) -> Array:
+        return screen.row_gram(self.moments, theta, cov_root)
 
 
-def _overidentified(sample: MomentStatistic, start: Array, settings: Settings) -> Estimate:
-    found = least_statistic(sample, start, settings)
-    final = linearise(moments_of, found.theta, sample)
-    status = jnp.where(found.status == Status.CONVERGED, final.status, found.status)
-    fit = _gather(found.theta, final.cov_root, final, status)
-    minimum = found.value * jnp.where(status == found.status, 1.0, jnp.nan)
-    return fit._replace(minimum=minimum, dual_solution=found.dual_solution, rivals=found.rivals)
+class FittedEquations(SmoothLikelihood):
+    """`least` is the statistic at the estimate, or None where the equations hold exactly."""
+
+    least: Array | None
+    other_minima: Rivals | None
+
+    @property
+    def minimum(self) -> Array:
+        return np.zeros(()) if self.least is None else self.least
+
+    @property
+    def rivals(self) -> Rivals | None:
+        return self.other_minima
+
+
+def estimate(
+    model: Overidentified, start: Array, settings: Settings, unique_root: bool
+) -> tuple[Solution, Linearisation, Least | None]:
+    """The root or, with equations to spare, the least statistic (Qin and Lawless, 1994)."""
+    if len(jax.eval_shape(model.moments, start)[0]) > len(start):
+        least = least_statistic(model, start, settings)
+        local = linearise(moments_of, least.theta, model)
+        return Solution(least.theta, local.cov_root, least.status), local, least
+    theta, local, status = find_root(model, start, settings, unique_root)
+    return Solution(*with_derivatives(moments_of, theta, local, status, model), status), local, None

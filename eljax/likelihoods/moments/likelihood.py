@@ -1,4 +1,4 @@
-"""Owen's and Qin and Lawless's likelihood for estimating equations."""
+"""Owen's (1990) and Qin and Lawless's (1994) likelihood for estimating equations."""
 
 import functools
 from typing import Any, Self
@@ -8,21 +8,17 @@ import jax.numpy as jnp
 
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, select, static
-from eljax.base.status import Status, nan_unless_ok, worst
-from eljax.likelihoods.base import Constrained, Likelihood, Solution
+from eljax.base.status import Status
+from eljax.likelihoods.base import Constrained, Likelihood
+from eljax.likelihoods.moments.criteria import CRITERIA
 from eljax.likelihoods.moments.equations import Equations
-from eljax.likelihoods.moments.estimation import Estimate, estimate
+from eljax.likelihoods.moments.fitted import MomentFit
 from eljax.likelihoods.moments.plugin import plug_in
-from eljax.likelihoods.moments.statistic import Clusters, MomentStatistic
+from eljax.likelihoods.moments.statistic import MomentStatistic
+from eljax.likelihoods.moments.units import Units
 from eljax.likelihoods.quantities import Quantity
-from eljax.likelihoods.resampling import draw_counts
-from eljax.likelihoods.smooth import SmoothLikelihood
-from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.dual.resamples import MOST_SHARED_EQUATIONS, shared_statistic
 from eljax.solvers.linalg import cross, dot, whiten
-from eljax.solvers.objective import QuadraticModel
-from eljax.solvers.profile.problem import Rivals
-from eljax.solvers.search.cells import Planes
 from eljax.solvers.search.policy import searching
 from eljax.solvers.settings import Settings
 
@@ -31,119 +27,49 @@ _TRIM_STEP = 8
 
 
 @record
-class Moments(SmoothLikelihood):
-    """A sample and its fit. `resampling_probabilities` are what a resample is drawn with, if not the weights."""
+class Moments(MomentFit):
+    """Resamples are drawn with `resampling_probabilities`, or without them as the units occur."""
 
-    sample: MomentStatistic
-    solution: Solution
-    least: Array | None
-    dual_solution: Multiplier
-    dual_jacobian: Array
-    other_minima: Rivals | None
-    resampling_probabilities: Array | None
-    settings: Settings
-    unit_weights: bool = static()
+    resampling_probabilities: Array | None = None
     is_resample: bool = static(default=False)
 
-    def refit(self, sample: MomentStatistic, start: Array) -> Self:
-        """The likelihood of another sample, with the same settings."""
-        return self._of(sample, estimate(sample, start, self.settings), self.settings, False)
-
-    @classmethod
-    def _of(
-        cls, sample: MomentStatistic, fit: Estimate, settings: Settings, unit_weights: bool
-    ) -> Self:
-        return cls(sample, *fit, None, settings, unit_weights)
-
-    @property
-    def methods(self) -> tuple[str, ...]:
-        return ("plugin",)
-
-    @property
-    def convex(self) -> bool:
-        return self.sample.equations.is_mean
-
-    @property
-    def nobs(self) -> Array:
-        clusters = self.sample.clusters
-        return (self.sample.weights if clusters is None else clusters.frequencies).sum()
-
-    @property
-    def independent_units(self) -> Array:
-        return self.sample.weights.sum()
-
-    @property
-    def overidentification_df(self) -> int:
-        return self.dual_jacobian.shape[-2] - self.dual_jacobian.shape[-1]
-
-    @property
-    def minimum(self) -> Array:
-        return 0.0 if self.least is None else self.least
-
-    @property
-    def rivals(self) -> Rivals | None:
-        return self.other_minima
+    methods = ("plugin",)
 
     def probabilities(self) -> Array:
-        mass = self.sample.per_row(self._unit_masses(self.sample))
+        mass = self.sample.units.per_row(self._unit_masses(self.sample))
         return mass / mass.sum()
 
-    def origin(self) -> tuple[Multiplier, Array]:
-        return self.dual_solution, self.dual_jacobian
-
-    def expand(
-        self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
-    ) -> QuadraticModel:
-        return self.sample.expand(theta, cov_root, dual_solution, dual_jacobian, move)
-
-    def evaluate(self, theta: Array, dual_solution: Any) -> tuple[Array, Any]:
-        return self.sample.evaluate(theta, dual_solution)
-
-    def statistic(self, theta: Array, dual_solution: Any) -> Array:
-        return self.sample.statistic(theta, dual_solution)
-
-    def screen(self, theta: Array) -> Array:
-        return self.sample.screen(theta)
-
-    def row_gram(self, theta: Array, cov_root: Array) -> Array:
-        return self.sample.row_gram(theta, cov_root)
-
-    def planes(self, theta: Array, directions: Array) -> Planes:
-        return self.sample.planes(theta, directions)
-
     def at(self, theta: Array) -> tuple[Array, Array]:
-        sample = self.sample
-        if (
-            self.is_resample
-            and not sample.adjusted
-            and len(self.dual_jacobian) <= MOST_SHARED_EQUATIONS
-        ):
-            values = sample.values(theta)
-            return shared_statistic(values, sample.weights, sample.divergence, self.settings)
-        dual = sample.solve(theta, self.settings)
-        return dual.statistic, dual.status
+        sample, few = self.sample, len(self.dual_jacobian) <= MOST_SHARED_EQUATIONS
+        if not (self.is_resample and few) or sample.adjusted:
+            return super().at(theta)
+        values, rho = sample.values(theta), sample.criterion.rho
+        return shared_statistic(values, sample.counts, rho, self.settings)
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
         sample, positive = self.sample, self.sample.equations.positive
-        has_hull = sample.divergence_name != "euclidean" and not sample.adjusted
+        has_hull = sample.criterion.has_hull and not sample.adjusted
         if not (positive and has_hull and quantity.selects):
             return super().constrain(quantity, value)
         # A summary tests a variance of zero, to which a search would crawl for hundreds of steps.
         impossible = (jnp.isin(quantity.involved, jnp.array(positive)) & (value <= 0)).any()
         value = jnp.where(impossible, quantity(self.solution.estimate), value)
         found = super().constrain(quantity, value)
-        outside = Constrained(jnp.inf, jnp.nan, jnp.int32(Status.OUTSIDE_HULL))
+        outside = Constrained(
+            jnp.array(jnp.inf), jnp.array(jnp.nan), jnp.int32(Status.OUTSIDE_HULL)
+        )
         return select(impossible, outside, found)
 
-    def variant(self, method: Any, quantity: Quantity) -> Likelihood:
+    def variant(self, method: object, quantity: Quantity) -> Likelihood:
         return plug_in(self, method, quantity)
 
     def bartlett_constant(self, quantity: Quantity) -> Array:
-        sample = self.sample
-        plain = sample.divergence_name == "el" and not sample.adjusted and sample.clusters is None
+        """DiCiccio, Hall and Romano's (1991), from the third and fourth moments."""
+        sample, units = self.sample, self.sample.units
+        plain = sample.criterion.name == "el" and not sample.adjusted and type(units) is Units
         if quantity.curved or not (sample.equations.is_mean and plain):
             return super().bartlett_constant(quantity)
-        theta, shares = self.solution.estimate, sample.weights / sample.weights.sum()
+        theta, shares = self.solution.estimate, units.counts / units.size
         values = dot(quantity.jacobian(theta), sample.unit_values(theta))
         white = dot(whiten(values, shares)[0], values)
         fourth = dot((white**2).sum(0) ** 2, shares)
@@ -152,32 +78,19 @@ class Moments(SmoothLikelihood):
 
     def bootstrap_population(self, rows: int | None) -> Self:
         sample = self.sample
-        if rows is not None and sample.clusters is None:
+        if rows is not None and type(sample.units) is Units:
             kept = -(-rows // _TRIM_STEP) * _TRIM_STEP
-            data, weights = jax.tree.map(lambda x: x[..., :kept], (sample.rows, sample.weights))
-            sample = replace(sample, rows=data, weights=weights)
+            data, units = jax.tree.map(lambda x: x[..., :kept], (sample.rows, sample.units))
+            sample = replace(sample, rows=data, units=units)
         if self.least is None:
             return replace(self, sample=sample)
-        # Only plain EL's masses are sure to be positive and to meet the equations.
-        resampling_probabilities = self._unit_masses(
-            replace(sample, divergence_name="el", adjusted=False)
-        )
-        return replace(self, sample=sample, resampling_probabilities=resampling_probabilities)
+        # Brown and Newey (2002). Only plain EL's masses are sure to be positive.
+        masses = self._unit_masses(replace(sample, criterion=CRITERIA["el"], adjusted=False))
+        return replace(self, sample=sample, resampling_probabilities=masses)
 
     def resample(self, key: Array) -> Self:
-        weights = self.sample.weights
-        resampling_probabilities = (
-            weights
-            if self.resampling_probabilities is None
-            else self.resampling_probabilities * weights.sum()
-        )
-        if self.sample.clusters is not None or (
-            self.unit_weights and self.resampling_probabilities is not None
-        ):
-            counts = draw_counts(key, resampling_probabilities, False, weights.sum())
-        else:
-            counts = draw_counts(key, resampling_probabilities, self.unit_weights)
-        refitted = self.refit(replace(self.sample, weights=counts), self.solution.estimate)
+        units = self.sample.units.redrawn(key, self.resampling_probabilities)
+        refitted = self.of(replace(self.sample, units=units), self.solution.estimate, self.settings)
         # A failed refit is NaN, which fails whatever uses it. Without its status, a test that
         # fixes every parameter does not depend on the refit, and the compiler drops it.
         solution = refitted.solution._replace(status=jnp.int32(Status.CONVERGED))
@@ -185,44 +98,18 @@ class Moments(SmoothLikelihood):
 
     def _unit_masses(self, sample: MomentStatistic) -> Array:
         if self.least is None:
-            return sample.weights / sample.weights.sum()
+            return sample.units.counts / sample.units.size
         masses = sample.solve(self.solution.estimate, self.settings).probabilities
-        return masses[: len(sample.weights)]
+        return masses[: len(sample.units.counts)]
 
 
-@searching(
-    lambda fit: fit.solution.status, ("unit_weights", "divergence", "adjusted", "n_clusters")
-)
+@searching(lambda fit: fit.solution.status, ())
 def fit_moments(
-    equations: Equations,
-    rows: Any,
-    weights: Array,
-    start: Array,
-    *,
-    settings: Settings,
-    unit_weights: bool,
-    divergence: str = "el",
-    adjusted: bool = False,
-    clusters: Array | None = None,
-    n_clusters: int | None = None,
-    status: Array = 0,
+    sample: MomentStatistic, start: Array, settings: Settings, status: Array
 ) -> Moments:
-    """Fit equations to `rows`, whose first axis runs over the observations.
-
-    `unit_weights` says that the weights are ones followed by zeros. `clusters` are codes
-    below `n_clusters`. `status` is the input's own.
-    """
-    grouping = None
-    if clusters is not None:
-        grouping = Clusters(clusters, weights)
-        weights = 1.0 * (jnp.zeros(n_clusters).at[clusters].add(weights) > 0)
-    sample = MomentStatistic(
-        equations, _by_column(rows), weights, grouping, None, divergence, adjusted
-    )
-    fit = estimate(sample, start, settings)
-    theta, cov_root, status = *fit.solution[:2], worst(fit.solution.status, status)
-    solution = Solution(nan_unless_ok(status, theta), nan_unless_ok(status, cov_root), status)
-    return Moments._of(sample, fit._replace(solution=solution), settings, unit_weights)
+    """Fit a `sample` whose rows still run along the first axis. `status` is the input's own."""
+    fit = Moments.of(replace(sample, rows=_by_column(sample.rows)), start, settings)
+    return replace(fit, solution=fit.solution.checked(status))
 
 
 @functools.partial(compiled, static_argnames=("adjusted",))
@@ -230,7 +117,7 @@ def log_ratio_at(
     equations: Equations, theta: Array, rows: Any, weights: Array, adjusted: bool
 ) -> Array:
     """log R at `theta`: −inf outside the hull, and NaN after a failure."""
-    sample = MomentStatistic(equations, _by_column(rows), weights, adjusted=adjusted)
+    sample = MomentStatistic(equations, _by_column(rows), Units(weights), adjusted=adjusted)
     return -sample.solve(theta, Settings()).statistic / 2
 
 

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from eljax.base.pytree import replace
 from eljax.base.status import Status
 from eljax.likelihoods.base import Solution
 from eljax.likelihoods.moments.catalogue import LeastSquares, Mean
-from eljax.likelihoods.moments.equations import Equations
-from eljax.likelihoods.moments.estimation import Estimate
 from eljax.likelihoods.moments.likelihood import Moments
 from eljax.likelihoods.moments.statistic import MomentStatistic
 from eljax.solvers.dual.maximum import Multiplier
@@ -24,20 +23,12 @@ _LEAST_PIVOT = 1e-5
 _MOST_ERRORS = 1e10
 
 
-def fit_on_host(
-    equations: Equations,
-    rows: Any,
-    weights: np.ndarray,
-    *,
-    settings: Settings,
-    unit_weights: bool,
-    divergence: str,
-    adjusted: bool,
-) -> Moments | None:
-    """What `fit_moments` gives for these NumPy arrays, or None where that must be asked."""
-    solve = _SOLVERS.get(type(equations))
+def fit_on_host(sample: MomentStatistic, settings: Settings) -> Moments | None:
+    """What `fit_moments` gives for independent rows in NumPy, or None where it must be asked."""
+    solve = _SOLVERS.get(type(sample.equations))
     if solve is None:
         return None
+    rows, weights = sample.rows, np.asarray(sample.units.counts)
     rows = tuple(leaf.T.copy() for leaf in rows) if isinstance(rows, tuple) else rows.T.copy()
     try:
         with np.errstate(all="ignore"):
@@ -48,12 +39,9 @@ def fit_on_host(
                 return None
     except np.linalg.LinAlgError:
         return None
-    solution = Solution(theta, inverse @ root, np.int32(Status.CONVERGED))
-    fit = Estimate(solution, None, Multiplier(np.zeros(len(theta)), whitener), whitener.T)
-    sample = MomentStatistic(
-        equations, rows, weights, divergence_name=divergence, adjusted=adjusted
-    )
-    return Moments._of(sample, fit, settings, unit_weights)
+    solution = Solution(theta, inverse @ root, np.array(Status.CONVERGED, np.int32))
+    dual = Multiplier(np.zeros(len(theta)), whitener)
+    return Moments(replace(sample, rows=rows), solution, settings, dual, whitener.T)
 
 
 def _cholesky(gram: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """The plug-in likelihood: some of the equations, with the other parameters at their estimates.
 
-The parameters of interest are those that the hypothesis involves.
+The parameters of interest are those that the hypothesis involves. The limit is a weighted
+chi-square (Hjort, McKeague and Van Keilegom, 2009).
 """
 
 import dataclasses
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +17,9 @@ from eljax.base.pytree import Array, record, replace, static
 from eljax.base.status import worst
 from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline, Solution
 from eljax.likelihoods.moments.equations import Equations
-from eljax.likelihoods.quantities import Linear, Nonlinear, Quantity
+from eljax.likelihoods.moments.fitted import MomentFit
+from eljax.likelihoods.quantities import Embedding, Linear, Nonlinear, Quantity
 from eljax.solvers.linalg import dot
-
-if TYPE_CHECKING:
-    from eljax.likelihoods.moments.likelihood import Moments
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -48,19 +47,6 @@ class Plugin:
 
 
 @record
-class Embedding:
-    """From the parameters of interest to the whole vector, and on through a function."""
-
-    estimate: Array
-    involved: Array
-    function: Any = None
-
-    def __call__(self, interest: Array) -> Array:
-        theta = jnp.asarray(self.estimate).at[self.involved].set(interest)
-        return theta if self.function is None else self.function(theta)
-
-
-@record
 class Held(Equations):
     """The chosen equations as a function of the parameters of interest."""
 
@@ -80,7 +66,7 @@ class Held(Equations):
 class PluggedIn(Likelihood):
     """The likelihood of the held equations, seen from the whole parameter vector."""
 
-    part: Likelihood
+    part: MomentFit
     embed: Embedding
     solution: Solution
     true_root: Array
@@ -96,6 +82,14 @@ class PluggedIn(Likelihood):
     @property
     def independent_units(self) -> Array:
         return self.part.independent_units
+
+    @property
+    def overidentification_df(self) -> int:
+        return self.part.overidentification_df
+
+    @property
+    def minimum(self) -> Array:
+        return self.part.minimum
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
         found = self.part.constrain(self._restrict(quantity), value)
@@ -115,14 +109,14 @@ class PluggedIn(Likelihood):
         return Nonlinear(replace(self.embed, function=quantity.function), positions, quantity.size)
 
 
-def plug_in(whole: "Moments", method: Plugin | str, quantity: Quantity) -> PluggedIn:
+def plug_in(whole: MomentFit, method: object, quantity: Quantity) -> PluggedIn:
     """The plug-in likelihood of `whole` for the parameters that `quantity` involves."""
     theta, cov_root, status = whole.solution
     theta, involved = jnp.asarray(theta), quantity.involved
     embed = Embedding(theta, involved)
     chosen = _chosen_equations(whole, method, involved)
     held = Held(whole.sample.equations, chosen, embed, solved=whole.least is None)
-    part = whole.refit(replace(whole.sample, equations=held), theta[involved])
+    part = MomentFit.of(replace(whole.sample, equations=held), theta[involved], whole.settings)
 
     def lift(rows: Array) -> Array:
         return jnp.zeros((len(theta), rows.shape[1])).at[involved].set(rows)
@@ -133,7 +127,7 @@ def plug_in(whole: "Moments", method: Plugin | str, quantity: Quantity) -> Plugg
     return PluggedIn(part, embed, solution, true_cov_root)
 
 
-def _chosen_equations(whole: "Moments", method: Plugin | str, involved: Array) -> Array:
+def _chosen_equations(whole: MomentFit, method: object, involved: Array) -> Array:
     count = len(whole.dual_jacobian)
     if not isinstance(method, Plugin):
         if whole.sample.equations.paired and whole.overidentification_df == 0:
@@ -154,14 +148,12 @@ def _chosen_equations(whole: "Moments", method: Plugin | str, involved: Array) -
     return np.array(method.equations)
 
 
-def _influence(whole: "Moments", part: "Moments", held: Held) -> Array:
+def _influence(whole: MomentFit, part: MomentFit, held: Held) -> Array:
     """Each unit's effect on the part's estimate, directly and through what was plugged in."""
     theta, cov_root, _ = whole.solution
-    sample = whole.sample
+    sample, counts = whole.sample, whole.sample.units.counts
     values = sample.unit_values(theta)
-    slopes = jax.jacfwd(lambda x: dot(sample.unit_values(x), sample.weights))(theta)[held.chosen]
+    slopes = jax.jacfwd(lambda x: dot(sample.unit_values(x), counts))(theta)[held.chosen]
     on_whole = -dot(cov_root, dot(whole.dual_jacobian.T, values))
     on_total = values[held.chosen] + dot(slopes.at[:, held.embed.involved].set(0.0), on_whole)
-    return -dot(part.solution.cov_root, dot(part.dual_jacobian.T, on_total)) * jnp.sqrt(
-        sample.weights
-    )
+    return -dot(part.solution.cov_root, dot(part.dual_jacobian.T, on_total)) * jnp.sqrt(counts)

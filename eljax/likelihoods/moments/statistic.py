@@ -6,114 +6,69 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array, record, replace, static
+from eljax.likelihoods.moments.criteria import CRITERIA, Criterion
 from eljax.likelihoods.moments.equations import Equations
-from eljax.solvers.dual.divergences import DIVERGENCES, Divergence
+from eljax.likelihoods.moments.estimation import EquationStatistic
+from eljax.likelihoods.moments.units import Units, with_added_point
 from eljax.solvers.dual.expansion import evaluate_dual, expand_dual
-from eljax.solvers.dual.maximum import (
-    Dual,
-    Multiplier,
-    exact_multiplier,
-    maximise,
-    objective,
-    row_scores,
-)
+from eljax.solvers.dual.maximum import Dual, Multiplier, exact_multiplier, objective, row_scores
 from eljax.solvers.linalg import dot
 from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.roots import Linearisation, linearise, moments_of
-from eljax.solvers.search import screen
 from eljax.solvers.search.cells import Planes
 from eljax.solvers.search.estimates import Shifted, with_share
 from eljax.solvers.settings import Settings
 
-
-@record
-class Clusters:
-    """Each row's cluster, and its frequency within it."""
-
-    codes: Array
-    frequencies: Array
+# A row's equations count as parallel to their slope above this squared cosine.
+_PARALLEL = 0.99
 
 
 @record
-class MomentStatistic:
-    """Independent units, which are rows or clusters of rows, each with a weight.
+class MomentStatistic(EquationStatistic):
+    """−2 log R(θ) of Owen (2001), or another `criterion`, for equations gathered into `units`.
 
-    The last axis of each leaf of `rows` runs over the rows. `shift` is what the search for a
-    feasible point subtracts from the equations, times an extra last parameter.
+    The last axis of each leaf of `rows` runs over the rows.
     """
 
     equations: Equations
     rows: Any
-    weights: Array
-    clusters: Clusters | None = None
-    shift: Array | None = None
-    divergence_name: str = static(default="el")
+    units: Units
+    criterion: Criterion = CRITERIA["el"]
     adjusted: bool = static(default=False)
-
-    @property
-    def divergence(self) -> Divergence:
-        return DIVERGENCES[self.divergence_name]
-
-    def per_row(self, amounts: Array) -> Array:
-        """An amount for each unit, spread over its rows."""
-        if self.clusters is None:
-            return amounts
-        return amounts[self.clusters.codes] * self.clusters.frequencies
+    shift: Array | None = None
 
     def unit_values(self, theta: Array) -> Array:
         """The equations, with a column for each unit."""
-        values = jax.vmap(self.equations, (None, -1), 1)(theta, self.rows)
-        if self.clusters is None:
-            return values
-        sums = jnp.zeros((len(values), len(self.weights)))
-        return sums.at[:, self.clusters.codes].add(values * self.clusters.frequencies)
-
-    def values(self, theta: Array) -> Array:
-        """The columns that the dual sees: those of the units, and the adjustment's."""
-        if self.shift is not None:
-            return replace(self, shift=None).values(theta[:-1]) - (theta[-1] * self.shift)[:, None]
-        values = self.unit_values(theta)
-        if not self.adjusted:
-            return values
-        count = self.weights.sum()
-        added = -jnp.maximum(1.0, jnp.log(count) / 2) * dot(values, self.weights) / count
-        return jnp.concatenate([values, added[:, None]], axis=1)
-
-    @property
-    def dual_weights(self) -> Array:
-        return jnp.append(self.weights, 1.0) if self.adjusted else self.weights
-
-    def solve(self, theta: Array, settings: Settings) -> Dual:
-        """The dual at `theta`, from a cold start."""
-        return maximise(self.values(theta), self.dual_weights, self.divergence, settings)
-
-    def expand(
-        self,
-        theta: Array,
-        cov_root: Array,
-        dual_solution: Multiplier,
-        dual_jacobian: Array,
-        move: Array,
-    ) -> QuadraticModel:
-        guess = dual_solution._replace(value=dual_solution.value + dot(dual_jacobian, move))
-        return expand_dual(self.values, self.dual_weights, theta, cov_root, guess, self.divergence)
-
-    def evaluate(self, theta: Array, dual_solution: Multiplier) -> tuple[Array, Multiplier]:
-        return evaluate_dual(self.values(theta), self.dual_weights, dual_solution, self.divergence)
-
-    def statistic(self, theta: Array, dual_solution: Multiplier) -> Array:
-        values, weights = self.values(theta), self.dual_weights
-        multiplier = exact_multiplier(values, weights, dual_solution, self.divergence)
-        return objective(row_scores(values, weights, multiplier), weights, self.divergence)
+        return self.units.gather(jax.vmap(self.equations, (None, -1), 1)(theta, self.rows))
 
     def moments(self, theta: Array) -> tuple[Array, Array]:
-        return self.unit_values(theta), self.weights
+        return self.unit_values(theta), self.units.counts
 
-    def screen(self, theta: Array) -> Array:
-        return screen.euclidean(self.moments, theta)
+    def columns(self, theta: Array) -> Array:
+        values = self.unit_values(theta)
+        return with_added_point(values, self.units) if self.adjusted else values
 
-    def row_gram(self, theta: Array, cov_root: Array) -> Array:
-        return screen.row_gram(self.moments, theta, cov_root)
+    @property
+    def counts(self) -> Array:
+        """How often each of the columns occurs."""
+        return jnp.append(self.units.counts, 1.0) if self.adjusted else self.units.counts
+
+    def solve(self, theta: Array, settings: Settings) -> Dual:
+        return self.criterion.solve(self.values(theta), self.counts, settings)
+
+    def expand(
+        self, theta: Array, cov_root: Array, dual: Multiplier, dual_jacobian: Array, move: Array
+    ) -> QuadraticModel:
+        guess, rho = dual._replace(value=dual.value + dot(dual_jacobian, move)), self.criterion.rho
+        return expand_dual(self.values, self.counts, theta, cov_root, guess, rho)
+
+    def evaluate(self, theta: Array, dual: Multiplier) -> tuple[Array, Multiplier]:
+        return evaluate_dual(self.values(theta), self.counts, dual, self.criterion.rho)
+
+    def statistic(self, theta: Array, dual: Multiplier) -> Array:
+        values, counts, rho = self.values(theta), self.counts, self.criterion.rho
+        multiplier = exact_multiplier(values, counts, dual, rho)
+        return objective(row_scores(values, counts, multiplier), counts, rho)
 
     def cov_root_at(self, theta: Array) -> Array:
         return linearise(moments_of, theta, self).cov_root
@@ -122,23 +77,20 @@ class MomentStatistic:
         return self.solve(theta, Settings()).statistic
 
     def shifted(self, theta: Array, local: Linearisation) -> Shifted:
-        total, units = dot(self.values(theta), self.dual_weights), self.dual_weights.sum()
+        total, units = dot(self.values(theta), self.counts), self.counts.sum()
         white = dot(local.whitener, total)
         cov_root = with_share(local.cov_root, white)
-        dual_solution = Multiplier(jnp.zeros_like(total), local.whitener)
-        dual_jacobian = jnp.column_stack(
-            [local.projector.T, -cov_root[-1, -1] * dot(white, local.whitener)]
-        )
-        return Shifted(
-            replace(self, shift=total / units), cov_root, dual_solution, dual_jacobian, units
-        )
+        dual = Multiplier(jnp.zeros_like(total), local.whitener)
+        along_share = -cov_root[-1, -1] * dot(white, local.whitener)
+        slopes = jnp.column_stack([local.projector.T, along_share])
+        return Shifted(replace(self, shift=total / units), cov_root, dual, slopes, units)
 
     def planes(self, theta: Array, directions: Array) -> Planes:
         values, linear = jax.linearize(self.values, theta)
-        slopes, scales = jax.vmap(linear)(directions), dot(values**2, self.dual_weights)
+        slopes, scales = jax.vmap(linear)(directions), dot(values**2, self.counts)
         scales = jnp.where(scales > 0, scales, 1.0)[:, None]
         normals = (slopes[0] * slopes / scales).sum(1).T
         offsets = (slopes[0] * values / scales).sum(0)
         # Only a residual times a vector, as in a regression, is parallel to its own slope.
-        parallel = offsets**2 >= 0.99 * normals[:, 0] * (values**2 / scales).sum(0)
-        return Planes(normals * (parallel & (self.dual_weights > 0))[:, None], offsets)
+        parallel = offsets**2 >= _PARALLEL * normals[:, 0] * (values**2 / scales).sum(0)
+        return Planes(normals * (parallel & (self.counts > 0))[:, None], offsets)

@@ -9,10 +9,12 @@ import numpy as np
 
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace
-from eljax.base.status import Status, first_status, nan_unless_ok, worst
+from eljax.base.status import Status, first_status
 from eljax.likelihoods.base import Constrained, Ends, Outline, Solution
 from eljax.likelihoods.moments.catalogue import Mean
+from eljax.likelihoods.moments.fitted import OwenLikelihood
 from eljax.likelihoods.moments.statistic import MomentStatistic
+from eljax.likelihoods.moments.units import Units
 from eljax.likelihoods.quantile.tallies import covariance_root
 from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.likelihoods.smooth import SmoothLikelihood
@@ -24,7 +26,6 @@ from eljax.likelihoods.wald import lacks_variance
 from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot, whiten
-from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.settings import Settings
 from eljax.solvers.survival.product_limit import Risks, greenwood_rows, square_root
 
@@ -48,9 +49,7 @@ class _Means(SmoothLikelihood):
     A survival curve's many parameters then cost no more than the one that is asked about.
     """
 
-    @property
-    def convex(self) -> bool:
-        return True
+    convex, overidentification_df, minimum = True, 0, np.zeros(())
 
     def combined(self, quantity: Linear) -> Self:
         """The likelihood whose parameters are the quantity's."""
@@ -64,7 +63,7 @@ class _Means(SmoothLikelihood):
             return super().constrain(quantity, value)
         found, theta, status = self.tilt_to(quantity, value)
         theta *= jnp.where(status == Status.CONVERGED, 1.0, jnp.nan)
-        theta = theta.at[quantity.involved].set(value) if quantity.selects else theta
+        theta = jnp.asarray(theta).at[quantity.involved].set(value) if quantity.selects else theta
         return Constrained(found, theta, status)
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
@@ -90,14 +89,12 @@ class CensoredMeans(FewEvents, _Means, CensoredLikelihood):
     sample: CensoredSample
     risks: Risks
     function: Any
-    leftover: Array
+    leftover: Array | None
     heights: Array
     solution: Solution
     settings: Settings
 
-    @property
-    def methods(self) -> tuple[str, ...]:
-        return ("synthetic", "weighted")
+    methods = ("synthetic", "weighted")
 
     def constant(self) -> Array:
         """Which parameters are means of one value, and so have no variance."""
@@ -116,14 +113,14 @@ class CensoredMeans(FewEvents, _Means, CensoredLikelihood):
 
     def combined(self, quantity: Linear) -> Self:
         heights = quantity(jnp.asarray(self.heights))
-        solution = _kaplan_meier(self.risks, heights, self.solution.status)
+        solution = _kaplan_meier(self.risks, heights).checked(self.solution.status)
         return replace(self, heights=heights, solution=solution)
 
     def tilt_to(self, quantity: Linear, value: Array) -> Constrained:
         found, tilt, status = self.solve(quantity(jnp.asarray(self.heights)) - value[:, None])
         return Constrained(found, _average(self.heights, self.risks.masses(tilt.scale)), status)
 
-    def variant(self, method: Any, quantity: Quantity) -> "Comparator":
+    def variant(self, method: object, quantity: Quantity) -> "Comparator":
         counts, atom, _, scale = self.risks
         inflation = jnp.where(atom, self.nobs / scale, 0.0)
         if method == "synthetic":
@@ -136,11 +133,11 @@ class CensoredMeans(FewEvents, _Means, CensoredLikelihood):
         return replace(self, sample=self.sample.trimmed(rows))
 
     def resample(self, key: Array) -> "CensoredMeans":
-        return _fit(self.function, self.sample.redrawn(key), self.leftover, self.settings, 0)
+        return _fit(self.function, self.sample.redrawn(key), self.leftover, self.settings)
 
 
 @record
-class Comparator(FewEvents, _Means):
+class Comparator(FewEvents, _Means, OwenLikelihood):
     """Owen's likelihood for a mean of rows or weights that were themselves estimated.
 
     `shared` is the censored fit, which has the same estimate and its true covariance.
@@ -155,15 +152,11 @@ class Comparator(FewEvents, _Means):
     def of(cls, rows: Array, weights: Array, shared: Solution, settings: Settings) -> Self:
         deviations = (rows - shared.estimate[:, None]) * (jnp.sqrt(weights) / weights.sum())
         solution = shared._replace(cov_root=square_root(deviations))
-        return cls(MomentStatistic(Mean(), rows, weights), solution, shared, settings)
+        return cls(MomentStatistic(Mean(), rows, Units(weights)), solution, shared, settings)
 
     @property
     def true_cov_root(self) -> Array:
         return self.shared.cov_root
-
-    @property
-    def nobs(self) -> Array:
-        return self.sample.weights.sum()
 
     def is_unseen(self, asked: Array, jacobian: Array | None) -> Array:
         return lacks_variance(asked, jacobian, self.true_cov_root)
@@ -171,29 +164,17 @@ class Comparator(FewEvents, _Means):
     def combined(self, quantity: Linear) -> Self:
         estimate, cov_root, status = self.shared
         shared = Solution(quantity(estimate), quantity(cov_root), status)
-        return self.of(quantity(self.sample.rows), self.sample.weights, shared, self.settings)
+        return self.of(quantity(self.sample.rows), self.sample.counts, shared, self.settings)
 
     def tilt_to(self, quantity: Linear, value: Array) -> Constrained:
         dual = replace(self.sample, rows=quantity(self.sample.rows)).solve(value, self.settings)
         return Constrained(dual.statistic, dot(self.sample.rows, dual.probabilities), dual.status)
 
-    def at(self, theta: Array) -> tuple[Array, Array]:
-        dual = self.sample.solve(theta, self.settings)
-        return dual.statistic, dual.status
-
     def origin(self) -> tuple[Multiplier, Array]:
         estimate, cov_root, _ = self.solution
-        whitener, _ = whiten(self.sample.values(estimate), self.sample.weights)
+        whitener, _ = whiten(self.sample.values(estimate), self.sample.counts)
         dual_jacobian = -self.nobs * dot(whitener.T, dot(whitener, cov_root))
         return Multiplier(jnp.zeros_like(estimate), whitener), dual_jacobian
-
-    def expand(
-        self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
-    ) -> QuadraticModel:
-        return self.sample.expand(theta, cov_root, dual_solution, dual_jacobian, move)
-
-    def statistic(self, theta: Array, dual_solution: Any) -> Array:
-        return self.sample.statistic(theta, dual_solution)
 
 
 @functools.partial(compiled, static_argnames=["tail", "binomial"])
@@ -210,6 +191,8 @@ def fit_censored_means(
     With `tail="last"`, mass beyond a censored largest time lies at that time. With `binomial`,
     a mean may lack variance, since `Survival` has a statistic for it.
     """
+    leftover: Array | None
+    unseen: Array | bool
     if tail == "last":
         leftover, unseen = None, False
     elif hasattr(function, "limits"):  # it is constant beyond them
@@ -217,28 +200,26 @@ def fit_censored_means(
         unseen = sample.ends_censored & (function.limits.max() > sample.follow_up)
     else:
         leftover, unseen = leftover_place(sample), depends_on_tail(function, function, sample)
-    fit = _fit(function, sample, leftover, settings, status)
-    estimate, cov_root, status = fit.solution
-    certain = fit.constant().any() & (not binomial)
-    status = worst(status, first_status((unseen | certain, Status.NOT_ESTIMABLE)))
-    solution = Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, cov_root), status)
-    return replace(fit, solution=solution)
+    fit = _fit(function, sample, leftover, settings)
+    certain = jnp.any(fit.constant()) & (not binomial)
+    refusal = first_status((certain | unseen, Status.NOT_ESTIMABLE))
+    return replace(fit, solution=fit.solution.checked(status, refusal))
 
 
 def _fit(
-    function: Any, sample: CensoredSample, leftover: Array, settings: Settings, status: Array
+    function: Any, sample: CensoredSample, leftover: Array | None, settings: Settings
 ) -> CensoredMeans:
     risks = sample.risks()
     heights = jax.vmap(function, out_axes=1)(sample.support(risks, leftover))
-    solution = _kaplan_meier(risks, heights, status)
+    solution = _kaplan_meier(risks, heights)
     return CensoredMeans(sample, risks, function, leftover, heights, solution, settings)
 
 
-def _kaplan_meier(risks: Risks, heights: Array, status: Array) -> Solution:
+def _kaplan_meier(risks: Risks, heights: Array) -> Solution:
     estimate = _average(heights, risks.jumps)
     cov_root = square_root(greenwood_rows(risks, heights - estimate[:, None]))
-    status = worst(status, first_status((~jnp.isfinite(estimate).all(), Status.INVALID_INPUT)))
-    return Solution(nan_unless_ok(status, estimate), nan_unless_ok(status, cov_root), status)
+    status = first_status((~jnp.isfinite(estimate).all(), Status.INVALID_INPUT))
+    return Solution(estimate, cov_root, status).checked()
 
 
 def _average(heights: Array, masses: Array) -> Array:

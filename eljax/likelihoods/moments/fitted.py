@@ -1,0 +1,105 @@
+"""A moment statistic with its estimate, and the warm start that this leaves for every search."""
+
+from typing import Self
+
+import jax.numpy as jnp
+
+from eljax.base.pytree import Array, record
+from eljax.base.status import Status
+from eljax.likelihoods.base import Solution
+from eljax.likelihoods.moments.estimation import FittedEquations, estimate
+from eljax.likelihoods.moments.statistic import MomentStatistic
+from eljax.likelihoods.smooth import SmoothLikelihood
+from eljax.solvers.dual.maximum import Multiplier
+from eljax.solvers.implicit import frozen
+from eljax.solvers.objective import QuadraticModel
+from eljax.solvers.profile.problem import Rivals
+from eljax.solvers.roots import linearise, moments_of
+from eljax.solvers.search.cells import Planes
+from eljax.solvers.search.roots import reflected_rivals
+from eljax.solvers.settings import Settings
+
+
+class OwenLikelihood(SmoothLikelihood):
+    """A likelihood whose statistic is that of `sample`."""
+
+    sample: MomentStatistic
+
+    @property
+    def nobs(self) -> Array:
+        return self.sample.units.nobs
+
+    @property
+    def independent_units(self) -> Array:
+        return self.sample.units.size
+
+    def expand(
+        self, theta: Array, cov_root: Array, dual: Multiplier, dual_jacobian: Array, move: Array
+    ) -> QuadraticModel:
+        return self.sample.expand(theta, cov_root, dual, dual_jacobian, move)
+
+    def statistic(self, theta: Array, dual: Multiplier) -> Array:
+        return self.sample.statistic(theta, dual)
+
+    def at(self, theta: Array) -> tuple[Array, Array]:
+        dual = self.sample.solve(theta, self.settings)
+        return dual.statistic, dual.status
+
+
+@record
+class MomentFit(FittedEquations, OwenLikelihood):
+    """`dual_solution` is λ at the estimate, and `dual_jacobian` its slopes along `cov_root`."""
+
+    sample: MomentStatistic
+    solution: Solution
+    settings: Settings
+    dual_solution: Multiplier
+    dual_jacobian: Array
+    least: Array | None = None
+    other_minima: Rivals | None = None
+
+    true_cov_root = None
+
+    @classmethod
+    def of(cls, sample: MomentStatistic, start: Array, settings: Settings) -> Self:
+        """The maximum empirical likelihood fit."""
+        equations, least, minimum, rivals = sample.equations, None, None, None
+        theta = equations.root(sample.rows, sample.units.per_row(sample.units.counts))
+        if theta is not None:
+            local = linearise(moments_of, theta, sample)
+            solution = Solution(theta, local.cov_root, local.status)
+        else:
+            solution, local, least = estimate(sample, start, settings, equations.unique_root)
+            if least is None and not equations.unique_root:
+                rivals = reflected_rivals(sample, solution.estimate, local)
+        dual = frozen(Multiplier(jnp.zeros_like(local.total), local.whitener))
+        if least is not None:
+            status = jnp.where(least.status == Status.CONVERGED, local.status, least.status)
+            minimum = least.value * jnp.where(status == least.status, 1.0, jnp.nan)
+            solution = solution._replace(status=status)
+            dual, rivals = least.dual_solution, least.rivals
+        slopes = frozen(local.projector.T)
+        return cls(sample, solution.checked(), settings, dual, slopes, minimum, rivals)
+
+    @property
+    def overidentification_df(self) -> int:
+        return self.dual_jacobian.shape[-2] - self.dual_jacobian.shape[-1]
+
+    @property
+    def convex(self) -> bool:
+        return self.sample.equations.is_mean
+
+    def origin(self) -> tuple[Multiplier, Array]:
+        return self.dual_solution, self.dual_jacobian
+
+    def evaluate(self, theta: Array, dual: Multiplier) -> tuple[Array, Multiplier]:
+        return self.sample.evaluate(theta, dual)
+
+    def screen(self, theta: Array) -> Array:
+        return self.sample.screen(theta)
+
+    def row_gram(self, theta: Array, cov_root: Array) -> Array:
+        return self.sample.row_gram(theta, cov_root)
+
+    def planes(self, theta: Array, directions: Array) -> Planes:
+        return self.sample.planes(theta, directions)
