@@ -1,5 +1,6 @@
 """The ready-made models: against closed forms, on awkward designs, and in simulations."""
 
+import functools
 import inspect
 
 import jax
@@ -246,3 +247,17 @@ def test_coverage_of_joined_fits():
         return fit.test(f"u - v = {np.sqrt(2 / np.pi)}")
 
     assert_covers(analysis, lambda key: jax.random.normal(key, (250,)))
+
+
+@pytest.mark.parametrize(
+    ("model", "event"),
+    [
+        (el.lm, 1.0),
+        (functools.partial(el.glm, family="poisson"), 3.0),
+        (functools.partial(el.glm, family="binomial"), 0.5),
+    ],
+)
+def test_a_regression_on_one_event_is_refused(model, event):
+    data = {"x": np.linspace(0, 1, 40), "y": event * (np.arange(40) == 17)}
+    with pytest.raises(ValueError, match="Too few events: `y`"):
+        model("y ~ x", data)

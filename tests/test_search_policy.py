@@ -78,6 +78,56 @@ def test_a_jaxopt_solver_of_another_kind_of_problem_is_refused():
         el.lm(Y, X, optimizer=jaxopt.Bisection)
 
 
+def test_a_single_equations_other_root_has_its_piece():
+    x = np.random.default_rng(1).normal(4, 1, size=40)
+    pieces = el.fit(lambda p, x: x - (p[0] - 3) ** 2, x, [5.0]).confint().pieces[0]
+    ends = np.sqrt(el.mean(x).confint().pieces[0, 0])
+    assert_allclose(pieces[:2], [3 - ends[::-1], 3 + ends], rtol=1e-6)
+
+
+def test_an_angle_has_one_piece():
+    x = np.random.default_rng(1).vonmises(1, 4, size=40)
+    intervals = el.fit(lambda p, x: jnp.sin(x - p[0]), x, [1.0]).confint()
+    assert 0.7 < intervals.low[0] < intervals.high[0] < 1.3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [114, 429])
+def test_exponential_tilting_finds_the_piece_across_infinity(seed):
+    random = np.random.default_rng(seed)
+    Z, (u, v) = random.normal(size=(120, 4)), random.normal(size=(2, 120))
+    x = 0.08 * Z.sum(axis=1) + 0.8 * u + 0.6 * v
+    fit = el.iv(x + u, x[:, None], Z, divergence="et")
+    (low, first), (second, high) = fit.confint().pieces[0, :2]
+    assert (low, high) == (-np.inf, np.inf)
+    assert_allclose([fit.test([end]).statistic for end in (first, second)], CRITICAL, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_largest_of_five_means_may_be_the_noisy_one():
+    for seed in range(40):
+        x = np.random.default_rng(seed).normal(size=(60, 5)) * [0.1, 0.1, 0.1, 0.1, 1]
+        fit = el.mean(x + np.array([0.28, 0, 0, 0, 0]))
+        assert_allclose(fit.confint(jnp.max).high[0], fit.confint().high.max(), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_an_optimum_on_a_kink_has_the_derivatives_of_finite_differences():
+    x = np.random.default_rng(0).exponential(size=(60, 2)) - np.array([0.9, 0.85])
+
+    def answers(shift):
+        fit = el.mean(x + shift * np.array([1.0, 0.3]))
+        return jnp.stack([fit.test(lambda p: p.max() + 0.1).statistic, fit.confint(jnp.max).low[0]])
+
+    both = jax.jit(lambda shift: jax.jvp(answers, (shift,), (1.0,)))
+    assert_allclose(both(0.0)[1], (both(1e-4)[0] - both(-1e-4)[0]) / 2e-4, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_an_end_is_infinite_where_the_nuisance_runs_off_first():
+    assert DESIGNS["two_endogenous"].fit(sample("two_endogenous", 49)).confint(0).high[0] == np.inf
+
+
 @pytest.mark.slow
 def test_an_optimizer_gets_the_same_starts():
     rng = np.random.default_rng(55)  # There is a local minimum of 12.36 at 1.87.

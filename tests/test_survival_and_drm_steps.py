@@ -101,8 +101,6 @@ def test_a_multiplier_step_is_newtons_on_the_proximal_problem():
     assert_allclose(found.hessian, schur, atol=1e-6)
 
 
-
-
 @pytest.mark.parametrize(
     ("from_rows", "dependent"),
     [(False, 1), (False, 2), (True, 2), True, 1],

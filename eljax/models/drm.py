@@ -17,10 +17,10 @@ from eljax.inference.results.tests import Test, make_test
 from eljax.inputs.drm_bases import evaluate_basis
 from eljax.inputs.drm_diagnosis import explain_singular
 from eljax.inputs.options import make_settings
+from eljax.inputs.quantiles import merge_ties, read_levels, resample_capacity
 from eljax.inputs.rows import Prepared, as_numbers, as_samples, bucket, prepare
 from eljax.likelihoods.drm.quantiles import fit_tilted_quantiles
 from eljax.likelihoods.drm.tilts import Tilts, fit_tilts
-from eljax.models.quantile import merge_ties, read_levels, resample_capacity
 
 
 @record

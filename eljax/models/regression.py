@@ -16,8 +16,8 @@ from eljax.inputs.diagnosis import (
     refuse_separation,
 )
 from eljax.inputs.options import Keywords, shows_options
-from eljax.inputs.regression.binomial import refuse_doubtful_response
 from eljax.inputs.regression.designs import Design, callers_variables, read_design
+from eljax.inputs.regression.responses import refuse_doubtful_response
 from eljax.likelihoods.moments.catalogue import Instrumented, JustInstrumented, LeastSquares, Scores
 from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.starts import glm_start, two_stage
@@ -43,6 +43,7 @@ def lm(
     (('Intercept', 'x'), [-0.41, 1.1])
     """
     design = read_design(formula, data, callers_variables(), options, y=y, X=X)
+    refuse_doubtful_response(design.sample, design.response)
     rows = design.sample["X"], design.sample["y"]
     start = np.zeros(len(design.names))
     return _fit(design, LeastSquares(), rows, start, lambda: _diagnose_linear(design))
@@ -78,8 +79,7 @@ def glm(
     design = read_design(formula, data, scope, options, family, y=y, X=X, offset=offset)
     if responses := FAMILIES[family].responses:
         _check_response(design, family, *responses)
-    if family == "binomial":
-        refuse_doubtful_response(design.sample, design.response)
+    refuse_doubtful_response(design.sample, design.response, family == "binomial")
     sample, equations = design.sample, Scores(family, link)
     rows = sample["X"], sample["y"], *(() if offset is None else (sample["offset"],))
     start = glm_start(equations, rows, sample.data.weights)
@@ -110,6 +110,7 @@ def iv(
     ('Intercept', 'x')
     """
     design = read_design(formula, data, callers_variables(), options, "iv", y=y, X=X, Z=Z)
+    refuse_doubtful_response(design.sample, design.response)
     sample = design.sample
     rows = x, _, z = sample["X"], sample["y"], sample["Z"]
     equations = JustInstrumented() if x.shape == z.shape else Instrumented()

@@ -15,7 +15,7 @@ from eljax.inference.calibration.bootstrap import Bootstrap
 from eljax.inference.calibration.procedure import Procedure
 from eljax.inference.calibration.tails import chi2_critical, chi2_tail, invert, special
 from eljax.likelihoods.quantities import Quantity
-from eljax.solvers.linalg import eliminate
+from eljax.solvers.linalg import covariance_root
 
 _BINS = 256
 _SHARES = (np.arange(1, _BINS + 1) / _BINS) ** 2
@@ -75,8 +75,7 @@ def _shares(roots: Array, directions: Array) -> tuple[Array, Array]:
     largest = (roots**2).sum(-1).max()
     unit = roots / jnp.sqrt(jnp.where(largest > 0, largest, 1.0))
     if unit.shape[1] > len(unit):
-        covariance = unit @ unit.T
-        unit = covariance @ eliminate(covariance)[0].T
+        unit = covariance_root(unit @ unit.T)
     # Each point is shared between its two nearest bins, which keeps the result differentiable.
     place = jnp.clip(jnp.abs(unit @ directions).max(0) * _BINS, 0, _BINS - 1e-9)
     place = jnp.where(largest > 0, place, _BINS - 1e-9)

@@ -13,7 +13,7 @@ from eljax.inputs.columns import CheckedInput, align
 from eljax.inputs.containers import as_numbers, column_names, columns_of, look_up
 from eljax.inputs.diagnosis import quoted
 from eljax.inputs.options import Options
-from eljax.inputs.regression.binomial import one_row_for_each_outcome
+from eljax.inputs.regression.responses import one_row_for_each_outcome
 from eljax.inputs.rows import as_column
 
 Columns = tuple[dict[str, Array], dict[str, list[str]], Options]

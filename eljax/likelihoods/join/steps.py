@@ -11,8 +11,8 @@ import numpy as np
 from eljax.base.pytree import Array, record
 from eljax.base.status import worst
 from eljax.likelihoods.base import Solution
-from eljax.likelihoods.quantile.box import Box
-from eljax.likelihoods.quantile.step import Pinned, StepLikelihood
+from eljax.likelihoods.quantile.step import StepLikelihood
+from eljax.solvers.quantile.problem import Box, Pinned
 
 
 @record

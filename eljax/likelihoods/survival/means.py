@@ -15,7 +15,6 @@ from eljax.likelihoods.moments.catalogue import Mean
 from eljax.likelihoods.moments.fitted import OwenLikelihood
 from eljax.likelihoods.moments.statistic import MomentStatistic
 from eljax.likelihoods.moments.units import Units
-from eljax.likelihoods.quantile.tallies import covariance_root
 from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.likelihoods.survival.equations import CensoredLikelihood
@@ -25,9 +24,9 @@ from eljax.likelihoods.survival.tails import depends_on_tail, leftover_place
 from eljax.likelihoods.wald import lacks_variance
 from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.implicit import frozen
-from eljax.solvers.linalg import cross, dot, whiten
+from eljax.solvers.linalg import covariance_root, cross, dot, root_from_rows, whiten
 from eljax.solvers.settings import Settings
-from eljax.solvers.survival.product_limit import Risks, greenwood_rows, square_root
+from eljax.solvers.survival.product_limit import Risks, greenwood_rows
 
 # A root that is taken from sums of squares has half the digits.
 _ROUNDING = 1e-6
@@ -151,7 +150,7 @@ class Comparator(FewEvents, _Means, OwenLikelihood):
     @classmethod
     def of(cls, rows: Array, weights: Array, shared: Solution, settings: Settings) -> Self:
         deviations = (rows - shared.estimate[:, None]) * (jnp.sqrt(weights) / weights.sum())
-        solution = shared._replace(cov_root=square_root(deviations))
+        solution = shared._replace(cov_root=root_from_rows(deviations))
         return cls(MomentStatistic(Mean(), rows, Units(weights)), solution, shared, settings)
 
     @property
@@ -217,7 +216,7 @@ def _fit(
 
 def _kaplan_meier(risks: Risks, heights: Array) -> Solution:
     estimate = _average(heights, risks.jumps)
-    cov_root = square_root(greenwood_rows(risks, heights - estimate[:, None]))
+    cov_root = root_from_rows(greenwood_rows(risks, heights - estimate[:, None]))
     status = first_status((~jnp.isfinite(estimate).all(), Status.INVALID_INPUT))
     return Solution(estimate, cov_root, status).checked()
 

@@ -10,8 +10,8 @@ from eljax.inference.fit import Fit, make_fit
 from eljax.inference.hypotheses.layout import Layout
 from eljax.inputs.lifetimes import read_lifetimes
 from eljax.inputs.options import make_settings
+from eljax.inputs.quantiles import read_levels
 from eljax.likelihoods.survival.quantiles import fit_censored_quantiles
-from eljax.models.quantile import read_levels
 
 
 def quantile(

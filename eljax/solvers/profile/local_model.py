@@ -174,7 +174,7 @@ def _with_free_steps(model: LocalModel) -> LocalModel:
     # The row of the factor at the first negative pivot is a direction of negative curvature.
     falling = pivots < _SADDLE
     first = falling & (jnp.cumsum(falling) == 1)
-    downhill = dot(free, jnp.where(first[:, None], factor, 0.0).sum(0))
+    downhill: Array = dot(free, jnp.where(first[:, None], factor, 0.0).sum(0))
     scale = jnp.where(dot(downhill, gradient) > 0, -1, 1) / jnp.maximum(length(downhill), 1e-300)
     cheapest, step = shortest - dot(inverse, dot(hessian, shortest)), -dot(inverse, gradient)
     return model._replace(

@@ -144,7 +144,7 @@ def _other_roots(model: Any, root: Scalar, error: Scalar) -> Vector:
     def bisect(k: Scalar, state: tuple[jax.Array, Scalar]) -> tuple[Array, Array]:
         near, far = nearest[k], nearest[k] + 2
 
-        def halve(bracket: tuple[Array, ...]) -> tuple[Array, ...]:
+        def halve(bracket: Any) -> Any:
             low, high, _, count = bracket
             middle = (low + high) / 2
             total = rows(middle).sum()

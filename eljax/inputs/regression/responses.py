@@ -1,4 +1,4 @@
-"""A binomial response: counts of successes and failures, and the responses that mislead."""
+"""Counts of successes and failures, and the responses that mislead."""
 
 import dataclasses
 
@@ -39,21 +39,24 @@ def one_row_for_each_outcome(
     return twice, labels | {"y": [response]}, options
 
 
-def refuse_doubtful_response(sample: CheckedInput, response: str) -> None:
+def refuse_doubtful_response(sample: CheckedInput, response: str, binomial: bool = False) -> None:
     """Refuse the responses on which a true hypothesis would usually be rejected."""
     y, weights, size = sample["y"], sample.data.weights, sample["X"].shape[1]
-    binary = ((y == 0) | (y == 1)).all()
-    if sample.options.freq_weights is not None and sample.must_refuse(~binary):
+    weighted = binomial and sample.options.freq_weights is not None
+    if weighted and sample.must_refuse(((y != 0) & (y != 1)).any()):
         raise ValueError(
             f"`{response}` is a proportion, and `freq_weights` would say that every trial came out "
             'as that proportion. Give the counts, as in "successes + failures ~ x", or as the '
             "two columns of `y`."
         )
     # The events' own rows are all that the scores vary by, so few of them give a thin hull.
-    events, others = (weights * y).sum(), (weights * (1 - y)).sum()
-    if sample.must_refuse(binary & ((events <= size) | (others <= size))):
-        raise ValueError(
-            f"Too few events: `{response}` is constant or nearly so, with {events:g} ones and "
-            f"{others:g} zeros. Each must occur more often than there are coefficients, {size}. "
-            "Drop predictors, or gather more events."
-        )
+    for usual in (0, 1):
+        events, rest = (weights * (y != usual)).sum(), (weights * (y == usual)).sum()
+        # Other families diagnose a constant response, and a lone mean has the binomial ratio.
+        applies = binomial or (size > 1) & (events > 0) & (rest > size)
+        if sample.must_refuse(applies & (events <= size)):
+            raise ValueError(
+                f"Too few events: `{response}` is constant or nearly so. It is {usual} in all but "
+                f"{events:g} observations, and those must outnumber the {size} coefficients. "
+                "Drop predictors, or gather more events."
+            )
