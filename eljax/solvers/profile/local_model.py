@@ -168,13 +168,13 @@ def _with_free_steps(model: LocalModel) -> LocalModel:
     free = identity - bound
     reduced = dot(dot(free, hessian), free) + 2 * bound
     factor, pivots = eliminate(reduced, floor=_CONVEX)
-    inverse = jnp.where((pivots > _CONVEX).all(), cross(factor.T, factor.T), identity / 2)
-    inverse = dot(dot(free, inverse), free)
+    whole = jnp.where((pivots > _CONVEX).all(), cross(factor.T, factor.T), identity / 2)
+    inverse = dot(dot(free, whole), free)
 
     # The row of the factor at the first negative pivot is a direction of negative curvature.
     falling = pivots < _SADDLE
     first = falling & (jnp.cumsum(falling) == 1)
-    downhill: Array = dot(free, jnp.where(first[:, None], factor, 0.0).sum(0))
+    downhill = dot(free, jnp.where(first[:, None], factor, 0.0).sum(0))
     scale = jnp.where(dot(downhill, gradient) > 0, -1, 1) / jnp.maximum(length(downhill), 1e-300)
     cheapest, step = shortest - dot(inverse, dot(hessian, shortest)), -dot(inverse, gradient)
     return model._replace(
