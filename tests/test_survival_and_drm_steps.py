@@ -103,7 +103,7 @@ def test_a_multiplier_step_is_newtons_on_the_proximal_problem():
 
 @pytest.mark.parametrize(
     ("from_rows", "dependent"),
-    [(False, 1), (False, 2), (True, 2), True, 1],
+    [(False, 1), (False, 2), (True, 2), (True, 1)],
 )
 def test_a_covariance_root_is_choleskys_without_the_dependent_row(from_rows, dependent):
     kept = np.random.default_rng(1).normal(size=(2, 10))
