@@ -1,1 +1,1 @@
-"""The likelihoods. They know nothing of names, frames or printing."""
+"""The likelihoods. They know nothing of names, data frames or printing."""

@@ -6,9 +6,9 @@ question. Inference compiles them, merges in the fit's own status and puts NaN a
 """
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
-import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array, namespace
@@ -20,6 +20,11 @@ from eljax.solvers.search.pieces import MOST_PIECES
 # observed one, and rounding must not decide which is larger.
 TIE = 1 + 1e-8
 _NO_PIECES = np.full((MOST_PIECES, 2), np.nan)
+
+
+def forwarded(path: str) -> Any:
+    """A property or method that is a field's own, as in `nobs = forwarded("part.nobs")`."""
+    return property(attrgetter(path))
 
 
 class Solution(NamedTuple):
@@ -58,11 +63,6 @@ class Ends(NamedTuple):
     high: Array
     status: Array
     pieces: Array | None = None
-
-    @classmethod
-    def of(cls, pieces: Array, status: Array) -> "Ends":
-        last = jnp.maximum((~jnp.isnan(pieces[:, 0])).sum() - 1, 0)
-        return cls(pieces[0, 0], pieces[last, 1], status, pieces)
 
     def padded_pieces(self) -> Array:
         """The stretches in `MOST_PIECES` rows, so that those of any quantities stack."""

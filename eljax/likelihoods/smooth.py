@@ -86,7 +86,9 @@ class SmoothLikelihood(Likelihood):
         return Constrained(not_negative(statistic - self.minimum), theta, status)
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
-        return Ends.of(*accepted_set(self._problem(quantity), self.minimum + critical))
+        pieces, status = accepted_set(self._problem(quantity), self.minimum + critical)
+        last = jnp.maximum((~jnp.isnan(pieces[:, 0])).sum() - 1, 0)
+        return Ends(pieces[0, 0], pieces[last, 1], status, pieces)
 
     def region(self, quantity: Quantity, critical: Array) -> Outline:
         return Outline(*outline(self._problem(quantity), self.minimum + critical))

@@ -47,12 +47,10 @@ class Wald(Likelihood):
         root = dot(jacobian, cov_root)
         asked = (jnp.arange(len(estimate))[:, None] == quantity.involved).any(1)
         whitener, independent = whiten(root)
-        several = len(quantity.involved) > 1
-        status = first_status(
-            (~jnp.isfinite(centre).all(), Status.NOT_ESTIMABLE),
-            (lacks_variance(asked, jacobian if several else None, cov_root), Status.NOT_ESTIMABLE),
-            (~(independent.all() & jnp.isfinite(root).all()), Status.SINGULAR),
-        )
+        certain = lacks_variance(asked, jacobian if len(quantity.involved) > 1 else None, cov_root)
+        unknown = ~jnp.isfinite(centre).all() | certain
+        singular = ~(independent.all() & jnp.isfinite(root).all())
+        status = first_status((unknown, Status.NOT_ESTIMABLE), (singular, Status.SINGULAR))
         return centre, root, whitener, status
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:

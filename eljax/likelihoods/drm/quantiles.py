@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, static
 from eljax.base.status import Status, first_status, worst
-from eljax.likelihoods.base import Likelihood, Solution
+from eljax.likelihoods.base import Likelihood, Solution, forwarded
 from eljax.likelihoods.drm.tilts import Maximum, Tilts, maximise_dual, pool_of
 from eljax.likelihoods.quantile import tallies
 from eljax.likelihoods.quantile.step import ObservedRange
@@ -55,10 +55,7 @@ class TiltedQuantiles(ObservedRange):
     null_masses: Array | None = None
     decides: bool = static(default=False)
     methods = ("nonparametric",)
-
-    @property
-    def populations(self) -> Array:
-        return self.owners
+    populations = forwarded("owners")
 
     @property
     def nobs(self) -> Array:
@@ -102,11 +99,10 @@ class TiltedQuantiles(ObservedRange):
         # Off the exact path the fall in the likelihood may be overstated, so it counts half.
         floor = self.maximum - (ceiling + 5)
         bar = self.maximum - ceiling / 2 if self.decides else None
-        found = find_saddle(
-            self.pool, constraints, guess, self.settings, self.fitted.point, floor, needed, bar
-        )
+        fit = self.fitted.point
+        found = find_saddle(self.pool, constraints, guess, self.settings, fit, floor, needed, bar)
         statistic = jnp.where(found.value < floor, 1, 2) * (self.maximum - found.value)
-        point = jnp.where(needed, found.point, self.fitted.point)
+        point = jnp.where(needed, found.point, fit)
         status = first_status((impossible, Status.OUTSIDE_HULL), otherwise=found.status)
         statistic = jnp.where(status == Status.CONVERGED, jnp.where(needed, statistic, 0), jnp.inf)
         masses = masses_at(self.pool, point, constraints)

@@ -85,9 +85,9 @@ class Tilts(SmoothLikelihood):
     counts: Array
     maximum: Maximum
     solution: Solution
-    true_root: Array | None
     settings: Settings
     capacity: int | None = static()
+    true_cov_root: Array | None = None
     convex = True
     # The model has no spare equation, and the statistic is measured from D's maximum.
     overidentification_df = 0
@@ -103,10 +103,6 @@ class Tilts(SmoothLikelihood):
 
     independent_units = nobs
 
-    @property
-    def true_cov_root(self) -> Array | None:
-        return self.true_root
-
     def masses(self) -> Array:
         """K × n: each population's fitted mass on each row."""
         return masses_at(self.pool, self.maximum.tilts)
@@ -116,7 +112,7 @@ class Tilts(SmoothLikelihood):
 
     def specialise(self, quantity: Quantity) -> Likelihood:
         has_constant = (np.asarray(quantity.involved) % len(self.basis.values) == 0).any()
-        return self if has_constant else replace(self, true_root=None)
+        return self if has_constant else replace(self, true_cov_root=None)
 
     def _tilts_at(self, theta: Array) -> Array:
         # By way of the estimate, since raw units can make the constant's coefficient enormous.
@@ -125,9 +121,7 @@ class Tilts(SmoothLikelihood):
     def origin(self) -> tuple[Any, Any]:
         return (), ()
 
-    def expand(
-        self, theta: Array, cov_root: Array, dual_solution: Any, dual_jacobian: Any, move: Array
-    ) -> QuadraticModel:
+    def expand(self, theta: Array, cov_root: Array, *_: object) -> QuadraticModel:
         pool, directions = self.pool, _rebased(cov_root.T, self.basis.to_user)
         local = expand(pool, self._tilts_at(theta))
         hessian = -2 * directions @ local.hessian @ directions.T
@@ -181,4 +175,4 @@ def _fit(
         true = covariance_root(share).T @ assumed
     estimate, assumed, true = (_rebased(x, basis.from_user) for x in (maximum.tilts, assumed, true))
     solution = Solution(estimate, assumed.T, worst(status, maximum.status))
-    return Tilts(basis, counts, maximum, solution, true.T, settings, capacity)
+    return Tilts(basis, counts, maximum, solution, settings, capacity, true.T)

@@ -1,7 +1,7 @@
 """The join of likelihoods of any kinds. It hands each question to the parts that it involves."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from eljax.base.compiled import signature
 from eljax.base.pytree import Array, record, replace, static
 from eljax.base.status import Status, worst
 from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline, Solution
-from eljax.likelihoods.join.parts import SideBySide, grouped, joint_solution, pick
+from eljax.likelihoods.join.parts import SideBySide, block_diagonal, grouped, joint_solution, pick
 from eljax.likelihoods.join.smooth import CensoredParts, SmoothParts
 from eljax.likelihoods.join.steps import StepParts
 from eljax.likelihoods.quantile.step import StepLikelihood
@@ -19,17 +19,9 @@ from eljax.likelihoods.quantities import Embedding, Linear, Nonlinear, Quantity
 from eljax.likelihoods.survival.few_events import FewEvents
 from eljax.likelihoods.wald import Wald
 
-
-class _Question(NamedTuple):
-    """For the asked parts of one kind: their search, its quantity, and where they lie.
-
-    `rows` marks their share of the involved parameters.
-    """
-
-    likelihood: Likelihood
-    quantity: Quantity
-    positions: np.ndarray
-    rows: np.ndarray
+# For the asked parts of one kind: their search, its quantity, the positions of their parameters,
+# and a mask of their share of the involved ones.
+_Question: TypeAlias = tuple[Likelihood, Quantity, np.ndarray, np.ndarray]
 
 
 @record
@@ -69,14 +61,15 @@ class Joined(SideBySide):
 
     @property
     def true_cov_root(self) -> Array | None:
+        def root(part: Likelihood) -> Array:
+            return part.solution.cov_root if part.true_cov_root is None else part.true_cov_root
+
         wilks = all(part.true_cov_root is None for part in self._asked_groups)
-        return None if wilks else super().true_cov_root
+        return None if wilks else block_diagonal(self.each(root))
 
     @property
     def causes(self) -> Mapping[Status, str]:
-        return {
-            status: cause for part in self._asked_groups for status, cause in part.causes.items()
-        }
+        return dict(cause for part in self._asked_groups for cause in part.causes.items())
 
     @property
     def independent_units(self) -> Array:
@@ -101,12 +94,12 @@ class Joined(SideBySide):
         return Constrained(statistic, theta, status)
 
     def interval(self, quantity: Quantity, critical: Array) -> Ends:
-        (question,) = self._questions(quantity)
-        return question.likelihood.interval(question.quantity, critical)
+        likelihood, own, _, _ = self._questions(quantity)[0]
+        return likelihood.interval(own, critical)
 
     def region(self, quantity: Quantity, critical: Array) -> Outline:
-        (question,) = self._questions(quantity)
-        return question.likelihood.region(question.quantity, critical)
+        likelihood, own, _, _ = self._questions(quantity)[0]
+        return likelihood.region(own, critical)
 
     def variant(self, method: object, quantity: Quantity) -> Likelihood:
         if method == "plugin":
@@ -159,7 +152,7 @@ class Joined(SideBySide):
         if not self.asked:
             everything = np.ones(len(quantity.involved), dtype=bool)
             positions = np.arange(self.sizes.sum())
-            return [_Question(self._search(), quantity, positions, everything)]
+            return [(self._search(), quantity, positions, everything)]
         parts, questions = self.parts, []
         is_step = np.array([isinstance(parts[index], StepLikelihood) for index in self.asked])
         for rows in filter(np.any, (is_step, ~is_step)):
@@ -167,7 +160,7 @@ class Joined(SideBySide):
             positions = np.flatnonzero(np.isin(self._owners, chosen))
             likelihood = Joined.of([parts[index] for index in chosen])._search()
             own = self._restricted(quantity, positions, rows)
-            questions.append(_Question(likelihood, own, positions, rows))
+            questions.append((likelihood, own, positions, rows))
         if len(questions) > 1 and not separable:
             raise ValueError(
                 "This question combines quantiles with smooth parameters, and no exact search "

@@ -50,14 +50,6 @@ class SideBySide(Likelihood):
     def minimum(self) -> Array:
         return self.per_part(lambda part: part.minimum).sum()
 
-    @property
-    def true_cov_root(self) -> Array | None:
-        def root(part: Likelihood) -> Array:
-            return part.solution.cov_root if part.true_cov_root is None else part.true_cov_root
-
-        wilks = all(pick(group, 0).true_cov_root is None for group in self.groups)
-        return None if wilks else block_diagonal(self.each(root))
-
     def each(self, function: Callable[..., Any], *stacks: Sequence[Any]) -> list[Any]:
         """`function` of each part and of its entry in each of `stacks`, stacked by group."""
         return [jax.vmap(function)(*group) for group in zip(self.groups, *stacks, strict=True)]
@@ -92,11 +84,9 @@ def grouped(parts: Sequence[Any]) -> tuple[Any, ...]:
 def joint_solution(groups: Sequence[Any]) -> Solution:
     """The parts' estimates in order, which are independent."""
     solutions = [group.solution for group in groups]
-    return Solution(
-        namespace(solutions).concatenate([solution.estimate.ravel() for solution in solutions]),
-        block_diagonal([solution.cov_root for solution in solutions]),
-        worst(*(solution.status.max() for solution in solutions)),
-    )
+    estimate = namespace(solutions).concatenate([own.estimate.ravel() for own in solutions])
+    cov_root = block_diagonal([own.cov_root for own in solutions])
+    return Solution(estimate, cov_root, worst(*(own.status.max() for own in solutions)))
 
 
 def pick(stacked: Any, index: int) -> Any:
@@ -118,6 +108,5 @@ def block_diagonal(stacks: Sequence[Array]) -> Array:
         count, rows, columns = matrices.shape
         placed = xp.where(np.eye(count, dtype=bool)[:, None, :, None], matrices[:, :, None], 0.0)
         blocks.append(placed.reshape(count * rows, count * columns))
-    return xp.block(
-        [[a if a is b else np.zeros((len(a), b.shape[1])) for b in blocks] for a in blocks]
-    )
+    layout = [[a if a is b else np.zeros((len(a), b.shape[1])) for b in blocks] for a in blocks]
+    return xp.block(layout)

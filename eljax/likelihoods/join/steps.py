@@ -49,29 +49,27 @@ class StepParts(StepLikelihood):
         return tuple(part.fitted_state() for part in self.parts)
 
     def pin(self, cuts: Array, pinned: Array, start: Any, ceiling: Array) -> Pinned:
-        found = self._each(
-            lambda k, own: self.parts[k].pin(cuts[own], pinned[own], start[k], ceiling)
-        )
+        found = self._each(lambda part, k, own: part.pin(cuts[own], pinned[own], start[k], ceiling))
         statistics, slopes, states, statuses = zip(*found, strict=True)
         return Pinned(reduce(add, statistics), jnp.concatenate(slopes), states, worst(*statuses))
 
     def solvable(self, lower: Array, upper: Array) -> Box:
-        boxes = self._each(lambda k, own: self.parts[k].solvable(lower[own], upper[own]))
+        boxes = self._each(lambda part, k, own: part.solvable(lower[own], upper[own]))
         lowers, uppers = zip(*boxes, strict=True)
         return jnp.concatenate(lowers), jnp.concatenate(uppers)
 
     def beyond(self, state: Any, lower: Array, upper: Array) -> tuple[Array, Any]:
-        found = self._each(lambda k, own: self.parts[k].beyond(state[k], lower[own], upper[own]))
+        found = self._each(lambda part, k, own: part.beyond(state[k], lower[own], upper[own]))
         excesses, states = zip(*found, strict=True)
         return reduce(add, excesses), states
 
     def cdf(self, state: Any, cuts: Array) -> Array:
-        return jnp.concatenate(self._each(lambda k, own: self.parts[k].cdf(state[k], cuts[own])))
+        return jnp.concatenate(self._each(lambda part, k, own: part.cdf(state[k], cuts[own])))
 
     def lagrangian(self, state: Any) -> Array:
-        return reduce(add, self._each(lambda k, _: self.parts[k].lagrangian(state[k])))
+        return reduce(add, self._each(lambda part, k, _: part.lagrangian(state[k])))
 
-    def _each(self, function: Callable[[int, slice], Any]) -> list[Any]:
-        """`function` of each part's index and of the span of its parameters."""
+    def _each(self, function: Callable[[Any, int, slice], Any]) -> list[Any]:
+        """`function` of each part, its index and the span of its parameters."""
         ends = np.cumsum([0, *(len(part.levels) for part in self.parts)])
-        return [function(k, slice(ends[k], ends[k + 1])) for k in range(len(self.parts))]
+        return [function(part, k, slice(ends[k], ends[k + 1])) for k, part in enumerate(self.parts)]

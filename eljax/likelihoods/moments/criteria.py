@@ -1,9 +1,7 @@
 """Criteria: how far masses that meet the equations must lie from the sample's own."""
 
-from eljax.base.pytree import Array, record, static
+from eljax.base.pytree import record, static
 from eljax.solvers.dual.divergences import DIVERGENCES, Divergence
-from eljax.solvers.dual.maximum import Dual, maximise
-from eljax.solvers.settings import Settings
 
 
 @record
@@ -17,10 +15,6 @@ class Criterion:
     @property
     def rho(self) -> Divergence:
         return DIVERGENCES[self.name]
-
-    def solve(self, values: Array, counts: Array, settings: Settings) -> Dual:
-        """The statistic and masses for r × n `values`, from a cold start."""
-        return maximise(values, counts, self.rho, settings)
 
 
 # All that `divergence=` may be.

@@ -6,7 +6,6 @@ import numpy as np
 from eljax.base.pytree import Array
 from eljax.likelihoods.base import Solution
 from eljax.likelihoods.smooth import SmoothLikelihood
-from eljax.solvers.profile.problem import Rivals
 from eljax.solvers.roots import Linearisation, linearise, moments_of, with_derivatives
 from eljax.solvers.search import screen
 from eljax.solvers.search.estimates import Least, Overidentified, least_statistic
@@ -45,15 +44,10 @@ class FittedEquations(SmoothLikelihood):
     """`least` is the statistic at the estimate, or None where the equations hold exactly."""
 
     least: Array | None
-    other_minima: Rivals | None
 
     @property
     def minimum(self) -> Array:
         return np.zeros(()) if self.least is None else self.least
-
-    @property
-    def rivals(self) -> Rivals | None:
-        return self.other_minima
 
 
 def estimate(

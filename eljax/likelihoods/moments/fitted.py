@@ -6,16 +6,14 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array, record
 from eljax.base.status import Status
-from eljax.likelihoods.base import Solution
+from eljax.likelihoods.base import Solution, forwarded
 from eljax.likelihoods.moments.estimation import FittedEquations, estimate
 from eljax.likelihoods.moments.statistic import MomentStatistic
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.implicit import frozen
-from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.profile.problem import Rivals
 from eljax.solvers.roots import linearise, moments_of
-from eljax.solvers.search.cells import Planes
 from eljax.solvers.search.roots import reflected_rivals
 from eljax.solvers.settings import Settings
 
@@ -25,21 +23,10 @@ class OwenLikelihood(SmoothLikelihood):
 
     sample: MomentStatistic
 
-    @property
-    def nobs(self) -> Array:
-        return self.sample.units.nobs
-
-    @property
-    def independent_units(self) -> Array:
-        return self.sample.units.size
-
-    def expand(
-        self, theta: Array, cov_root: Array, dual: Multiplier, dual_jacobian: Array, move: Array
-    ) -> QuadraticModel:
-        return self.sample.expand(theta, cov_root, dual, dual_jacobian, move)
-
-    def statistic(self, theta: Array, dual: Multiplier) -> Array:
-        return self.sample.statistic(theta, dual)
+    nobs = forwarded("sample.units.nobs")
+    independent_units = forwarded("sample.units.size")
+    expand = forwarded("sample.expand")
+    statistic = forwarded("sample.statistic")
 
     def at(self, theta: Array) -> tuple[Array, Array]:
         dual = self.sample.solve(theta, self.settings)
@@ -56,9 +43,14 @@ class MomentFit(FittedEquations, OwenLikelihood):
     dual_solution: Multiplier
     dual_jacobian: Array
     least: Array | None = None
-    other_minima: Rivals | None = None
+    rivals: Rivals | None = None
 
     true_cov_root = None
+    convex = forwarded("sample.equations.is_mean")
+    evaluate = forwarded("sample.evaluate")
+    screen = forwarded("sample.screen")
+    row_gram = forwarded("sample.row_gram")
+    planes = forwarded("sample.planes")
 
     @classmethod
     def of(cls, sample: MomentStatistic, start: Array, settings: Settings) -> Self:
@@ -85,21 +77,5 @@ class MomentFit(FittedEquations, OwenLikelihood):
     def overidentification_df(self) -> int:
         return self.dual_jacobian.shape[-2] - self.dual_jacobian.shape[-1]
 
-    @property
-    def convex(self) -> bool:
-        return self.sample.equations.is_mean
-
     def origin(self) -> tuple[Multiplier, Array]:
         return self.dual_solution, self.dual_jacobian
-
-    def evaluate(self, theta: Array, dual: Multiplier) -> tuple[Array, Multiplier]:
-        return self.sample.evaluate(theta, dual)
-
-    def screen(self, theta: Array) -> Array:
-        return self.sample.screen(theta)
-
-    def row_gram(self, theta: Array, cov_root: Array) -> Array:
-        return self.sample.row_gram(theta, cov_root)
-
-    def planes(self, theta: Array, directions: Array) -> Planes:
-        return self.sample.planes(theta, directions)

@@ -55,10 +55,8 @@ class Moments(MomentFit):
         impossible = (jnp.isin(quantity.involved, jnp.array(positive)) & (value <= 0)).any()
         value = jnp.where(impossible, quantity(self.solution.estimate), value)
         found = super().constrain(quantity, value)
-        outside = Constrained(
-            jnp.array(jnp.inf), jnp.array(jnp.nan), jnp.int32(Status.OUTSIDE_HULL)
-        )
-        return select(impossible, outside, found)
+        outside = jnp.array(jnp.inf), jnp.array(jnp.nan), jnp.int32(Status.OUTSIDE_HULL)
+        return select(impossible, Constrained(*outside), found)
 
     def variant(self, method: object, quantity: Quantity) -> Likelihood:
         return plug_in(self, method, quantity)

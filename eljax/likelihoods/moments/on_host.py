@@ -25,7 +25,7 @@ _MOST_ERRORS = 1e10
 
 def fit_on_host(sample: MomentStatistic, settings: Settings) -> Moments | None:
     """What `fit_moments` gives for independent rows in NumPy, or None where it must be asked."""
-    solve = _SOLVERS.get(type(sample.equations))
+    solve = {Mean: _mean, LeastSquares: _least_squares}.get(type(sample.equations))
     if solve is None:
         return None
     rows, weights = sample.rows, np.asarray(sample.units.counts)
@@ -67,6 +67,3 @@ def _least_squares(rows: Any, weights: np.ndarray) -> tuple[np.ndarray, ...]:
     beta = inverse @ (weighted @ y)
     beta += inverse @ (weighted @ (y - beta @ x))
     return beta, x * (y - beta @ x), -gram, -inverse
-
-
-_SOLVERS: dict[type, Any] = {Mean: _mean, LeastSquares: _least_squares}

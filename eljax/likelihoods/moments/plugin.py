@@ -15,7 +15,7 @@ import numpy as np
 
 from eljax.base.pytree import Array, record, replace, static
 from eljax.base.status import worst
-from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline, Solution
+from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline, Solution, forwarded
 from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.fitted import MomentFit
 from eljax.likelihoods.quantities import Embedding, Linear, Nonlinear, Quantity
@@ -69,27 +69,12 @@ class PluggedIn(Likelihood):
     part: MomentFit
     embed: Embedding
     solution: Solution
-    true_root: Array
+    true_cov_root: Array | None = None
 
-    @property
-    def true_cov_root(self) -> Array:
-        return self.true_root
-
-    @property
-    def nobs(self) -> Array:
-        return self.part.nobs
-
-    @property
-    def independent_units(self) -> Array:
-        return self.part.independent_units
-
-    @property
-    def overidentification_df(self) -> int:
-        return self.part.overidentification_df
-
-    @property
-    def minimum(self) -> Array:
-        return self.part.minimum
+    nobs = forwarded("part.nobs")
+    independent_units = forwarded("part.independent_units")
+    overidentification_df = forwarded("part.overidentification_df")
+    minimum = forwarded("part.minimum")
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
         found = self.part.constrain(self._restrict(quantity), value)
@@ -136,16 +121,15 @@ def _chosen_equations(whole: MomentFit, method: object, involved: Array) -> Arra
             "This model does not know which equations define which parameters. List those of "
             "the parameters tested: `method=el.Plugin(equations=[...])`."
         )
-    if not all(0 <= position < count for position in method.equations):
+    listed = method.equations
+    if not all(0 <= position < count for position in listed):
+        raise ValueError(f"`el.Plugin` lists {listed}, but the equations are 0 to {count - 1}.")
+    if len(listed) < len(involved):
         raise ValueError(
-            f"`el.Plugin` lists {method.equations}, but the equations are 0 to {count - 1}."
-        )
-    if len(method.equations) < len(involved):
-        raise ValueError(
-            f"`el.Plugin` lists {len(method.equations)} equations, too few to define the "
+            f"`el.Plugin` lists {len(listed)} equations, too few to define the "
             f"{len(involved)} parameters of interest."
         )
-    return np.array(method.equations)
+    return np.array(listed)
 
 
 def _influence(whole: MomentFit, part: MomentFit, held: Held) -> Array:

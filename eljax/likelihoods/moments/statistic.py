@@ -10,6 +10,7 @@ from eljax.likelihoods.moments.criteria import CRITERIA, Criterion
 from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.estimation import EquationStatistic
 from eljax.likelihoods.moments.units import Units, with_added_point
+from eljax.solvers.dual import maximum
 from eljax.solvers.dual.expansion import evaluate_dual, expand_dual
 from eljax.solvers.dual.maximum import Dual, Multiplier, exact_multiplier, objective, row_scores
 from eljax.solvers.linalg import dot
@@ -54,7 +55,7 @@ class MomentStatistic(EquationStatistic):
         return jnp.append(self.units.counts, 1.0) if self.adjusted else self.units.counts
 
     def solve(self, theta: Array, settings: Settings) -> Dual:
-        return self.criterion.solve(self.values(theta), self.counts, settings)
+        return maximum.maximise(self.values(theta), self.counts, self.criterion.rho, settings)
 
     def expand(
         self, theta: Array, cov_root: Array, dual: Multiplier, dual_jacobian: Array, move: Array

@@ -26,9 +26,7 @@ class Units:
         """The number of independent units: the n of the asymptotic theory."""
         return self.counts.sum()
 
-    @property
-    def nobs(self) -> Array:
-        return self.size
+    nobs = size
 
     def gather(self, values: Array) -> Array:
         """From a column for each row to a column for each unit."""

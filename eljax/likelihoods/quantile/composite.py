@@ -17,6 +17,7 @@ from eljax.solvers.quantile.problem import Box, StepProblem, grid_sizes, points,
 
 # The solution with the least statistic, and all the quantiles there.
 Answer: TypeAlias = tuple[boxes.Boxed, Array]
+_NEGLIGIBLE = 1e-10  # a miss or a determinant below this share of its terms is zero
 
 
 def constrain_selected(problem: StepProblem, quantity: Quantity, values: Array) -> Answer:
@@ -53,9 +54,9 @@ def constrain_equal(problem: StepProblem, quantity: Quantity, value: Array) -> A
     jacobian = quantity.jacobian(estimate)[:, involved]
     scale = jnp.abs(jacobian).sum(1) * jnp.abs(common).max() + jnp.abs(value)
     misses = jnp.abs(jax.vmap(quantity)(diagonal) - value)
-    vanishes = ~jnp.any(misses > 1e-10 * scale) & jnp.isfinite(misses).any()
+    vanishes = ~jnp.any(misses > _NEGLIGIBLE * scale) & jnp.isfinite(misses).any()
     unit = jacobian / jnp.abs(jacobian).max(1, keepdims=True)
-    is_equality = vanishes & (jnp.abs(jnp.linalg.det(unit[:, 1:])) > 1e-10)
+    is_equality = vanishes & (jnp.abs(jnp.linalg.det(unit[:, 1:])) > _NEGLIGIBLE)
 
     chain = jnp.zeros(len(candidates), dtype=int).at[0].set((count + 1) * is_equality)
     rank, found = boxes.least_box(problem, box, chain, candidates)

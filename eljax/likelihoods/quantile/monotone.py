@@ -25,6 +25,7 @@ _RINGS = 48
 _FAR = 1e150
 # The same while a function is examined, which leaves room for a few powers.
 _DISTANT = 1e60
+_BISECTIONS = 80  # the 53 bits of a float, and room to double towards an infinite end
 
 
 class Monotone(NamedTuple):
@@ -70,9 +71,8 @@ class Monotone(NamedTuple):
         noise = ROUNDING * (jnp.abs(whole(estimate[pair])) + whole.magnitude)
         edges = np.maximum(np.maximum(abs(rings[1:]), abs(rings[:-1]))[:, None], abs(rings))
         # The first ring at which h falls, or rises, along each axis. NaN does both.
-        falls, rises = (
-            jnp.where(s * changes >= -noise, _RINGS + 1, edges).min((1, 2)) for s in (1, -1)
-        )
+        holds = (sign * changes >= -noise for sign in (1, -1))
+        falls, rises = (jnp.where(x, _RINGS + 1, edges).min((1, 2)) for x in holds)
         infinite = jnp.where(jnp.isfinite(values[1:]), _RINGS + 1, edges).min()
         ring = jnp.maximum(jnp.minimum(jnp.maximum(falls, rises).min(), infinite) - 1, 0)
         signs = jnp.where(falls >= rises, 1, -1)
@@ -140,4 +140,4 @@ class Monotone(NamedTuple):
             reached = direction * (self(middle) - value) >= 0
             return jnp.where(reached, ends[0], middle), jnp.where(reached, middle, ends[1])
 
-        return jax.lax.fori_loop(0, 80, halve, (near, far))[1]
+        return jax.lax.fori_loop(0, _BISECTIONS, halve, (near, far))[1]

@@ -80,17 +80,13 @@ class SampleQuantiles(OneGrid):
         counts = draw_multinomial(key, jnp.asarray(self.null_masses), self.nobs, self.capacity)
         places, present = occupied(counts)
         values, counts = self.values[places], counts[places] * present
-        return fit_sample_quantiles(values, counts, self.q, self.weights, 0, capacity=self.capacity)
+        fit = self.q, self.weights, jnp.int32(Status.CONVERGED)
+        return fit_sample_quantiles(values, counts, *fit, capacity=self.capacity)
 
 
 @functools.partial(compiled, static_argnames=["capacity"])
 def fit_sample_quantiles(
-    values: Array,
-    counts: Array,
-    q: Array,
-    weights: Array,
-    status: Array | int,
-    capacity: int | None,
+    values: Array, counts: Array, q: Array, weights: Array, status: Array, capacity: int | None
 ) -> SampleQuantiles:
     """The likelihood for increasing `values` with their counts, followed by any without one."""
     values = jnp.where(counts > 0, values, jnp.inf)

@@ -12,7 +12,7 @@ import numpy as np
 
 from eljax.base.pytree import Array, select
 from eljax.base.status import Status
-from eljax.likelihoods.base import TIE, Constrained, Ends, Likelihood, Outline
+from eljax.likelihoods.base import TIE, Constrained, Ends, Likelihood, Outline, forwarded
 from eljax.likelihoods.quantile import composite
 from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.solvers.implicit import already_computed, frozen
@@ -33,10 +33,7 @@ class StepLikelihood(StepProblem, Likelihood):
     true_cov_root = None
     overidentification_df = 0
     minimum = np.zeros(())
-
-    @property
-    def estimate(self) -> Array:
-        return self.solution.estimate
+    estimate = forwarded("solution.estimate")
 
     def lagrangian(self, state: Any) -> Array:
         """The statistic, up to a constant, as a function of the data with `state` held fixed.

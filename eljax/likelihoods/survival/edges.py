@@ -64,15 +64,9 @@ class _Charted:
         return self.chart(jnp.where(self.chart.folds & (jnp.abs(u) < _ON_THE_EDGE), 0.0, u))[0]
 
 
-@record
-class _LeastStatistic:
-    charted: _Charted
-    value: Array
-    scales: Array
-
-    def __call__(self, u: Array) -> tuple[Array, Array]:
-        level, statistic = self.charted(u)
-        return statistic, (level - self.value) / self.scales
+def _least_statistic(charted: _Charted, value: Array, scales: Array, u: Array) -> tuple:
+    level, statistic = charted(u)
+    return statistic, (level - value) / scales
 
 
 @record
@@ -103,7 +97,7 @@ def constrain(
 ) -> Constrained:
     """The least statistic where the quantity has this value."""
     charted = _Charted.of(chart, quantity, 1.0)
-    problem = _LeastStatistic(charted, value, charted.linearise()[2])
+    problem = jax.tree_util.Partial(_least_statistic, charted, value, charted.linearise()[2])
     u, statistic, status = minimise_subject_to(problem, charted.starts(), needed, settings)
     theta = jnp.where(status == Status.CONVERGED, 1.0, jnp.nan) * charted.snapped(u)
     theta = theta.at[quantity.involved].set(value) if quantity.selects else theta

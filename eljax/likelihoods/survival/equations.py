@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array, record, replace, static
-from eljax.base.status import Status, first_status
+from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import Solution
 from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.estimation import EquationStatistic, FittedEquations, estimate
@@ -21,13 +21,7 @@ from eljax.solvers.roots import Linearisation
 from eljax.solvers.search.estimates import Shifted, with_share
 from eljax.solvers.search.policy import searching
 from eljax.solvers.settings import Settings
-from eljax.solvers.survival.dual import (
-    Curvature,
-    Tilt,
-    attach_derivatives,
-    solve_censored,
-    statistic,
-)
+from eljax.solvers.survival.dual import Curvature, Tilt, differentiable, solve_censored, statistic
 from eljax.solvers.survival.product_limit import Risks, greenwood_rows
 
 
@@ -47,9 +41,7 @@ class CensoredLikelihood(SmoothLikelihood):
     def nobs(self) -> Array:
         return self.sample.counts.sum()
 
-    @property
-    def independent_units(self) -> Array:
-        return self.nobs
+    independent_units = nobs
 
     def probabilities(self) -> Array:
         return self.sample.in_input_order(self.risks.jumps)
@@ -57,7 +49,7 @@ class CensoredLikelihood(SmoothLikelihood):
     def solve(self, values: Array) -> tuple[Array, Tilt, Array]:
         """The statistic for Σ wᵢ valuesᵢ = 0, the dual's solution and a status."""
         tilt, *_, status, _ = solve_censored(values, self.risks, self.settings)
-        tilt = attach_derivatives(values, self.risks, tilt, status == Status.CONVERGED)
+        tilt = differentiable(values, self.risks, tilt, status == Status.CONVERGED)
         found = jnp.where(status == Status.OUTSIDE_HULL, jnp.inf, statistic(self.risks, tilt))
         return found, tilt, status
 
@@ -68,7 +60,7 @@ class CensoredLikelihood(SmoothLikelihood):
         return Tilt.none(self.risks, len(self.values(self.solution.estimate))), None
 
     def statistic(self, theta: Array, dual: Tilt) -> Array:
-        return statistic(self.risks, attach_derivatives(self.values(theta), self.risks, dual))
+        return statistic(self.risks, differentiable(self.values(theta), self.risks, dual))
 
     def expand(
         self, theta: Array, cov_root: Array, dual: Tilt, dual_jacobian: Any, move: Array
@@ -85,21 +77,15 @@ class CensoredLikelihood(SmoothLikelihood):
         scores = jax.jacfwd(lambda u: dot(tilt.multiplier, values_at(u)))(zero).T
         slopes = jax.jacfwd(lambda u: dot(whitener, dot(values_at(u), masses)))(zero)
         bend = jax.hessian(lambda u: dot(dot(tilt.multiplier, values_at(u)), masses))(zero)
-        gram = Curvature.at(risks, tilt.scale).gram(jnp.vstack([dot(whitener, values), scores]))
-        count = len(values)
+        rows, count = jnp.vstack([dot(whitener, values), scores]), len(values)
+        _, gram = Curvature.at(risks, tilt.scale).reduce(rows)
         coupling = dot(eliminate(gram[:count, :count])[0], slopes - gram[:count, count:])
-        convex = 2 * cross(coupling.T, coupling.T)
+        convex, concave = 2 * cross(coupling.T, coupling.T), 2 * gram[count:, count:]
+        gradient, hessian = 2 * dot(scores, masses), convex + 2 * (bend - gram[count:, count:])
         found = (status != Status.OUTSIDE_HULL) & (error >= 0)
-        return QuadraticModel(
-            value=jnp.where(found, statistic(risks, tilt), jnp.inf),
-            gradient=2 * dot(scores, masses),
-            hessian=convex + 2 * (bend - gram[count:, count:]),
-            convex_hessian=convex,
-            concave_hessian=2 * gram[count:, count:],
-            error=jnp.where(status == Status.CONVERGED, error**2, error),
-            dual_solution=tilt,
-            dual_jacobian=None,
-        )
+        value = jnp.where(found, statistic(risks, tilt), jnp.inf)
+        error = jnp.where(status == Status.CONVERGED, error**2, error)
+        return QuadraticModel(value, gradient, hessian, convex, concave, error, tilt, None)
 
 
 @record
@@ -118,7 +104,7 @@ class CensoredEquations(TailChecked, EquationStatistic, FittedEquations, Censore
     least: Array | None = None
     resampling_probabilities: Array | None = None
     shift: Array | None = None
-    other_minima: Rivals | None = None
+    rivals: Rivals | None = None
     leftover: Array | None = None
     checks_tail: bool = static(default=False)
 
@@ -143,8 +129,7 @@ class CensoredEquations(TailChecked, EquationStatistic, FittedEquations, Censore
 
     def resample(self, key: Array) -> "CensoredEquations":
         sample = self.sample.redrawn(key, self.resampling_probabilities)
-        start = self.solution.estimate
-        return fit_censored(self.equations, sample, start, self.settings, 0, self.leftover)
+        return _fit(self.equations, sample, self.leftover, self.solution.estimate, self.settings)
 
     def moments(self, theta: Array) -> tuple[Array, Array]:
         return self.values(theta), self.nobs * self.risks.jumps
@@ -177,38 +162,32 @@ def fit_lifetime_equations(
     status: Array,
     tail: str | None,
 ) -> CensoredEquations:
-    """`fit_censored`, unless an equation has no variance or needs the mass beyond the follow-up.
+    """The fit, unless an equation has no variance or needs the mass beyond the follow-up.
 
-    With `tail="last"` that mass lies at the largest time.
+    With `tail="last"` that mass lies at the largest time. `status` is the input's own.
     """
     leftover = None if tail == "last" else leftover_place(sample)
-    fit = fit_censored(equations, sample, start, settings, status, leftover)
-    status = fit.solution.status
+    fit = _fit(equations, sample, leftover, start, settings)
+    status = worst(fit.solution.status, status)
     theta = frozen(jnp.where(status == Status.CONVERGED, fit.solution.estimate, start))
     values = fit.values(theta)
     unseen = (values == values[:, :1]).all(1).any() & (status != Status.CONVERGED)
     if tail != "last":
         unseen |= fit.needs_tail(theta)
-    solution = fit.solution.checked(first_status((unseen, Status.NOT_ESTIMABLE)))
+    solution = fit.solution.checked(status, first_status((unseen, Status.NOT_ESTIMABLE)))
     return replace(fit, solution=solution, checks_tail=tail != "last")
 
 
-def fit_censored(
-    equations: Equations,
-    sample: CensoredSample,
-    start: Array,
-    settings: Settings,
-    status: Array | int,
-    leftover: Array | None = None,
+def _fit(
+    equations: Equations, sample: CensoredSample, leftover: Any, start: Array, settings: Settings
 ) -> CensoredEquations:
-    """Fit equations in the lifetime. `status` is the input's own."""
     fit = CensoredEquations(sample, sample.risks(), equations, None, settings, leftover=leftover)  # type: ignore[arg-type]
     (theta, _, found), _, least = estimate(fit, start, settings, unique_root=False)
     if least is not None:
-        fit = replace(fit, least=least.value, other_minima=least.rivals)
+        fit = replace(fit, least=least.value, rivals=least.rivals)
     cov_root, _, regular = _sandwich(fit, theta)
     singular = first_status(((found == Status.CONVERGED) & ~regular, Status.SINGULAR))
-    return replace(fit, solution=Solution(theta, cov_root, found).checked(singular, status))
+    return replace(fit, solution=Solution(theta, cov_root, found).checked(singular))
 
 
 def _sandwich(fit: CensoredEquations, theta: Array) -> tuple[Array, Array, Array]:

@@ -10,7 +10,7 @@ import numpy as np
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace
 from eljax.base.status import Status, first_status
-from eljax.likelihoods.base import Constrained, Ends, Outline, Solution
+from eljax.likelihoods.base import Constrained, Ends, Outline, Solution, forwarded
 from eljax.likelihoods.moments.catalogue import Mean
 from eljax.likelihoods.moments.fitted import OwenLikelihood
 from eljax.likelihoods.moments.statistic import MomentStatistic
@@ -147,15 +147,13 @@ class Comparator(FewEvents, _Means, OwenLikelihood):
     shared: Solution
     settings: Settings
 
+    true_cov_root = forwarded("shared.cov_root")
+
     @classmethod
     def of(cls, rows: Array, weights: Array, shared: Solution, settings: Settings) -> Self:
         deviations = (rows - shared.estimate[:, None]) * (jnp.sqrt(weights) / weights.sum())
         solution = shared._replace(cov_root=root_from_rows(deviations))
         return cls(MomentStatistic(Mean(), rows, Units(weights)), solution, shared, settings)
-
-    @property
-    def true_cov_root(self) -> Array:
-        return self.shared.cov_root
 
     def is_unseen(self, asked: Array, jacobian: Array | None) -> Array:
         return lacks_variance(asked, jacobian, self.true_cov_root)

@@ -107,13 +107,11 @@ class Survival(CensoredMeans):
         terms = counts / (at_risk * jnp.where(survivors > 0, survivors, jnp.inf))
         deaths, variances = jax.ops.segment_sum(jnp.stack([counts, terms], 1), interval, size).T
         fewest = jnp.where(deaths > 0, jax.ops.segment_min(survivors, interval, size), 1.0)
-        followed = ((sample.time >= ends[:, None]) * sample.counts).sum(1)
+        followed = jnp.maximum(((sample.time >= ends[:, None]) * sample.counts).sum(1), 0.5)
         before = accumulate(deaths) == 0
         after = (deaths == 0) & (accumulate(1.0 * (fewest == 0)) > 0)
-        return HazardChart(
-            *(interval, at_risk, counts, deaths, fewest, variances, jnp.maximum(followed, 0.5)),
-            *(before, after, ends <= limits[:, None]),
-        )
+        rows, included = (interval, at_risk, counts), ends <= limits[:, None]
+        return HazardChart(*rows, deaths, fewest, variances, followed, before, after, included)
 
     def resample(self, key: Array) -> "Survival":
         seed = jax.random.randint(jax.random.fold_in(key, 1), (), 1, 2**31 - 1, jnp.int32)

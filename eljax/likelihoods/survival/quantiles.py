@@ -62,9 +62,8 @@ class CensoredQuantiles(OneGrid):
         first, previous = (jnp.where(before, x, 0).max(axis=1) for x in (cuts, q))
         rank = jnp.arange(len(self.table.time))
         members = pinned[:, None] & (first[:, None] <= rank) & (rank < cuts[:, None])
-        found = shift_hazards(
-            self.table.events, self.table.at_risk, members, (1 - q) / (1 - previous), self.settings
-        )
+        table, targets = self.table, (1 - q) / (1 - previous)
+        found = shift_hazards(table.events, table.at_risk, members, targets, self.settings)
         # Raising τ lowers the survival of its own interval, and raises that of the next.
         follows = pinned & (previous == q[:, None])
         slopes = jnp.where(follows, found.shifts, 0.0).sum(axis=1) - found.shifts
@@ -104,9 +103,8 @@ def _tabulate(sample: CensoredSample) -> tuple[LifeTable, Array]:
     it, so the table also has `-inf`, and the instant after each censoring.
     """
     first = jnp.where(sample.event & (sample.counts > 0), sample.time, jnp.inf).min()
-    (time, at_risk, events, censored), reached = sample.tabulate(
-        sample.event | (sample.time < first)
-    )
+    chosen = sample.event | (sample.time < first)
+    (time, at_risk, events, censored), reached = sample.tabulate(chosen)
     instant = jnp.maximum(jnp.abs(time) * 2.0**-52, 1e-300)
     columns = jnp.where(censored > 0, time + instant, time), at_risk - censored, events, censored
     before = -jnp.inf, sample.counts.sum(), 0.0, 0.0

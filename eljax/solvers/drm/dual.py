@@ -80,19 +80,16 @@ def weighted_products(pool: Pool) -> Matrix:
 
 
 def expand(
-    pool: Pool,
-    point: Vector,
-    constraints: Constraints | None = None,
-    products: Matrix | None = None,
+    pool: Pool, point: Vector, constraints: Constraints | None = None, pairs: Matrix | None = None
 ) -> Local:
     """D to second order.
 
     Each entry of the gradient and the Hessian combines sums over rows of two of h's terms times
     two basis functions. So one matrix product, of those two tables of pairs, gives them all.
-    A loop passes the `weighted_products`, which do not change.
+    A loop passes the `weighted_products` as `pairs`, since they do not change.
     """
     terms, multipliers, owned, value = _terms(pool, point, constraints)
-    sums = _products(terms) @ (weighted_products(pool) if products is None else products)
+    sums = _products(terms) @ (weighted_products(pool) if pairs is None else pairs)
     sums = sums[_places(terms)[:, :, None, None], _places(pool.basis)]
 
     mixing, size = (owned * multipliers)[:, :, None, None], pool.tilt_count

@@ -32,6 +32,7 @@ _AT_REST = 1e-3
 # A step must gain this share of what its slope promises, give or take the rounding of each row.
 _SUFFICIENT, _ROUNDING = 0.1, 1e-11
 _INNER_STEPS = 50  # tilts whose multipliers need more are rejected, and nearer ones are tried
+_FLAT, _LEAST_RADIUS = 1e-12, 1e-12  # the least curvature for each row, and the least trust radius
 
 
 class _Reduced(NamedTuple):
@@ -73,24 +74,24 @@ def method_of_multipliers(
         radius = jnp.where(accepted, jnp.maximum(radius, 2 * length), length / 4)
 
         curvatures, axes = jnp.linalg.eigh(here.hessian) if size else (zero[:0], here.hessian)
-        slopes, curvatures = dot(here.gradient, axes), jnp.abs(curvatures) + 1e-12 * n
+        slopes, curvatures = dot(here.gradient, axes), jnp.abs(curvatures) + _FLAT * n
         decrement = (slopes**2 / curvatures).sum()
         move = dot(axes, slopes / jnp.maximum(curvatures, jnp.abs(slopes) / radius))
         multipliers = here.point[size:]
         penalty = n * weight * ((multipliers - anchor) ** 2).sum()
         at_rest = accepted & (decrement <= _AT_REST * jnp.minimum(penalty, 1.0) + settings.tol)
-        status = first_status(
-            (at_rest & ((penalty <= settings.tol) | (here.value < floor)), Status.CONVERGED),
-            (jnp.linalg.norm(multipliers) > _DIVERGED, Status.OUTSIDE_HULL),
-            otherwise=Status.NOT_CONVERGED,
-        )
+        converged = at_rest & ((penalty <= settings.tol) | (here.value < floor))
+        diverged = jnp.linalg.norm(multipliers) > _DIVERGED
+        verdicts = (converged, Status.CONVERGED), (diverged, Status.OUTSIDE_HULL)
+        status = first_status(*verdicts, otherwise=Status.NOT_CONVERGED)
         step = jnp.where(at_rest, 0.0, jnp.append(move, dot(here.dual_jacobian, move)))
         weight, anchor = select(at_rest, (weight * _SHRINKAGE, multipliers), (weight, anchor))
         return here, step, radius, weight, anchor, status, count + 1
 
     def unfinished(state: tuple) -> Scalar:
         *_, radius, _, _, status, count = state
-        return (status == Status.NOT_CONVERGED) & (count < settings.max_steps) & (radius > 1e-12)
+        may_go_on = (count < settings.max_steps) & (radius > _LEAST_RADIUS)
+        return (status == Status.NOT_CONVERGED) & may_go_on
 
     status = first_status((needed, Status.NOT_CONVERGED))
     start = _unsolved(zero, size), zero, 1.0, _FIRST_WEIGHT, zero[size:], status, 0
@@ -117,14 +118,11 @@ def multiplier_step(
     lowest = (1 / (1 - dot(multipliers, shares))).min()
     inside = jnp.isfinite(value)
     moved = jnp.where(inside, multipliers + step, multipliers * 0.9 / (1 - lowest))
-    return _Reduced(
-        jnp.append(point[:size], moved),
-        value + (dot(proximal, multipliers - anchor) - error) / 2,
-        gradient[:size] + dot(mixed, step),
-        hessian[:size, :size] + mixed @ dual_jacobian,
-        dual_jacobian,
-        jnp.where(inside | (lowest > 0), jnp.abs(error + 0 * value), jnp.inf),
-    )
+    left = jnp.where(inside | (lowest > 0), jnp.abs(error + 0 * value), jnp.inf)
+    value += (dot(proximal, multipliers - anchor) - error) / 2
+    gradient = gradient[:size] + dot(mixed, step)
+    hessian = hessian[:size, :size] + mixed @ dual_jacobian
+    return _Reduced(jnp.append(point[:size], moved), value, gradient, hessian, dual_jacobian, left)
 
 
 def _unsolved(point: Vector, size: int) -> _Reduced:

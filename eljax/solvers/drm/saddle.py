@@ -29,6 +29,7 @@ _STEPS_FROM_FIT = 60  # a fifth of the default limit, so that a lost path is soo
 # The relative error of a step's linear model that damping aims at, and the most that it accepts.
 # Below 1, the next Newton correction is shorter than the last.
 _AIMED_ERROR, _LARGEST_ERROR = 0.5, 0.75
+_AFTER_OVERFLOW = 0.4  # the share's factor after a trial whose error is not finite
 # Tilts that head for infinity change some row's exponent by 1 or more in each step, and gain a
 # steady share of the last step's gain. So do those that an outlier holds back, but only for a
 # while. They are followed until the gain is near the rounding error of so many rows.
@@ -106,11 +107,9 @@ def find_saddle(
         escapes |= state.iterations >= 2 * _STEPS_FROM_FIT  # rounding can keep the gain above that
         stuck = (share < jnp.asarray(_LEAST_SHARES)[state.path]) | (settled & escapes)
         stuck |= (state.path == _FIT) & (state.iterations >= _STEPS_FROM_FIT)
-        status = first_status(
-            (converged, Status.CONVERGED),
-            (stuck & (state.path == last_path), Status.SINGULAR),
-            otherwise=Status.NOT_CONVERGED,
-        )
+        given_up = stuck & (state.path == last_path)
+        verdicts = (converged, Status.CONVERGED), (given_up, Status.SINGULAR)
+        status = first_status(*verdicts, otherwise=Status.NOT_CONVERGED)
         restart = stuck & (status == Status.NOT_CONVERGED)
         here = here._replace(point=jnp.where(restart, zero if fit is None else fit, here.point))
         share, path = share * ~stuck, state.path + restart
@@ -143,7 +142,7 @@ def _judge(state: _Progress, trial: Local, decrement: Scalar, tol: float) -> tup
     error /= state.share * jnp.linalg.norm(state.step)
     fresh, linear = state.share == 0, error < _LARGEST_ERROR
     accepted = jnp.isfinite(trial.value + decrement) & (fresh | (decrement <= tol) | linear)
-    factor = jnp.where(jnp.isfinite(trial.value + error), _AIMED_ERROR / error, 0.4)
+    factor = jnp.where(jnp.isfinite(trial.value + error), _AIMED_ERROR / error, _AFTER_OVERFLOW)
     factor = jnp.where(accepted, jnp.clip(factor, 1.0, 4.0), jnp.clip(factor, 0.1, 0.5))
     share = jnp.where(fresh, 1.0 * accepted, jnp.minimum(state.share * factor, 1.0))
     return accepted, share

@@ -38,10 +38,8 @@ class Bracket(NamedTuple):
         high = jnp.where(accepts, self.rejected, self.probe)
         stride = jnp.maximum(self.stride, jnp.abs(self.probe - self.anchor) - 1)
         middle = (low + high) >> 1
-        probe = jnp.where(
-            accepts, jnp.minimum(low + stride, middle), jnp.maximum(high - stride, middle)
-        )
-        return Bracket(low, high, probe, self.anchor, self.stride)
+        further, nearer = jnp.minimum(low + stride, middle), jnp.maximum(high - stride, middle)
+        return Bracket(low, high, jnp.where(accepts, further, nearer), self.anchor, self.stride)
 
 
 def to_rank(position: Array | int, sign: Array, size: Array) -> Array:
@@ -68,12 +66,8 @@ def interval(
             last = _ask(problem, involved, bracket.probe, sign, last, critical)
             return bracket.after(last.statistic <= critical), last
 
-        centre = _centres(problem, involved, sign)[0]
-        bracket, last = jax.lax.while_loop(
-            lambda carry: ~carry[0].closed & is_ok(carry[1].status),
-            ask,
-            (_outwards(centre, size), unconstrained(problem)),
-        )
+        start = _outwards(_centres(problem, involved, sign)[0], size), unconstrained(problem)
+        bracket, last = jax.lax.while_loop(lambda s: ~s[0].closed & is_ok(s[1].status), ask, start)
         return points(row, to_rank(bracket.accepted, sign, size)), last.status * ~is_ok(last.status)
 
     (low, high), statuses = jax.lax.map(end, jnp.array([-1, 1]))
@@ -124,9 +118,8 @@ def outline(problem: StepProblem, pair: Vector, critical: Scalar) -> tuple[Matri
 
     def quadrant(signs: Array) -> tuple[Array, Array]:
         furthest, status = staircase(problem, pair, signs, critical)
-        return jnp.where(
-            ranks <= sizes[0], furthest[to_rank(ranks, signs[0], sizes[0])], -1
-        ), status
+        by_rank = furthest[to_rank(ranks, signs[0], sizes[0])]
+        return jnp.where(ranks <= sizes[0], by_rank, -1), status
 
     signs = jnp.array([[[-1, 1], [-1, -1]], [[1, 1], [1, -1]]]).reshape(4, 2)
     furthest, statuses = jax.lax.map(quadrant, signs)
@@ -134,13 +127,12 @@ def outline(problem: StepProblem, pair: Vector, critical: Scalar) -> tuple[Matri
     inside = (leftwards[0] >= 0) & (rightwards[0] >= 0)
     first, last = jnp.argmax(inside), ranks[-1] - jnp.argmax(inside[::-1])
     # At each point of the grid: the gap before it, the point itself, and the gap after it.
-    # On heaped data a point can furthest further than either gap.
+    # On heaped data a point can reach further than either gap.
     here = jnp.clip(ranks, first, last)[:, None]
     offsets = (ranks[:, None] == here) * jnp.array([-1, 0, 1])
     beside = jnp.clip(here + offsets, first, last)
-    positions = jnp.minimum(
-        leftwards[:, jnp.minimum(here, beside)], rightwards[:, jnp.maximum(here, beside)]
-    )
+    left, right = jnp.minimum(here, beside), jnp.maximum(here, beside)
+    positions = jnp.minimum(leftwards[:, left], rightwards[:, right])
     top, bottom = points(rows[1], to_rank(positions, signs[:2, 1, None, None], sizes[1]))
     x = jnp.broadcast_to(points(rows[0], here), top.shape)
     heights = jnp.maximum(top - bottom, 0.0)[:-1, 2]

@@ -79,16 +79,12 @@ class Curvature(NamedTuple):
         decay = 1 / (1 + inverses * jnp.append(pivots[1:], 0.0))
         return cls(atom, diagonal, inverses, pivots, decay)
 
-    def gram(self, rows: Values) -> Matrix:
-        """The Hessian in the multipliers of `rows`."""
-        return self._reduce(rows)[1]
-
     def step(self, rows: Values, slopes: PerRow, push: Vector | float = 0.0) -> tuple[Array, ...]:
         """The dλ and dy that maximise slopes·dy + push·dλ less the quadratic term.
 
         The third result whitens the Hessian in λ.
         """
-        (reduced, gram), gains = self._reduce(rows), self.inverses / self.decay
+        (reduced, gram), gains = self.reduce(rows), self.inverses / self.decay
         weighted = slopes * jnp.where(self.atom, 1.0, self.inverses * self.pivots)
         net = slopes - accumulate(weighted, self.decay, reverse=True)
         factor, _ = eliminate(gram)
@@ -99,8 +95,8 @@ class Curvature(NamedTuple):
         change = jnp.where(self.atom, along - total, gains * (net + along - self.pivots * total))
         return multiplier, change, factor
 
-    def _reduce(self, rows: Values) -> tuple[Values, Matrix]:
-        """An atom's own values, for a censored row a weighted sum of later ones, and `gram`."""
+    def reduce(self, rows: Values) -> tuple[Values, Matrix]:
+        """An atom's values, a censored row's weighted sum of later ones, and the Hessian in λ."""
         later = accumulate(rows * self.diagonal, self.decay, reverse=True)
         reduced = jnp.where(self.atom, rows, later)
         return reduced, cross(reduced * (self.diagonal - self.inverses / self.decay), reduced)
@@ -172,9 +168,7 @@ def _carry_over(start: Tilt, cold: Tilt, values: Values, risks: Risks) -> Tilt:
     return select(usable, Tilt(start.multiplier, scale), cold)
 
 
-def attach_derivatives(
-    values: Values, risks: Risks, tilt: Tilt, valid: Scalar | bool = True
-) -> Tilt:
+def differentiable(values: Values, risks: Risks, tilt: Tilt, valid: Scalar | bool = True) -> Tilt:
     """A solved `tilt`, as a function of `values` that can be differentiated to any order."""
     inputs = jnp.where(risks.atom, values, 0.0), frozen(risks)
     return implicit(_residual, tilt, inputs, jnp.asarray(valid), _solve_linearised)

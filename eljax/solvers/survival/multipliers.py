@@ -30,6 +30,8 @@ _PROHIBITIVE = 1e6
 _NEARLY_FEASIBLE = 1e-4
 _ARMIJO = 1e-4  # the customary share of the predicted fall that a step must achieve
 _ROUNDING = 1e-14  # a relative rise in f that is only the rounding of its sum
+_SHORTEST = 1e-9  # backtracking ends at this share of a step
+_FLAT, _FLAT_SHARE = 1e-9, 1e-15  # the least curvature, and what the largest adds to that
 
 
 class _Round(NamedTuple):
@@ -79,11 +81,9 @@ def _solve(problem: Problem, start: Vector, needed: Scalar, settings: Settings) 
         met = jnp.abs(dot(multipliers, misses)) < settings.tol * (1 + jnp.abs(value))
         met &= miss < settings.tol
         spent = state.penalty > _LARGEST_PENALTY
-        status = first_status(
-            (stationary & met, Status.CONVERGED),
-            (settled & spent & (jnp.abs(multipliers).max() > _PROHIBITIVE), Status.OUTSIDE_HULL),
-            otherwise=Status.NOT_CONVERGED,
-        )
+        infeasible = settled & spent & (jnp.abs(multipliers).max() > _PROHIBITIVE)
+        verdicts = (stationary & met, Status.CONVERGED), (infeasible, Status.OUTSIDE_HULL)
+        status = first_status(*verdicts, otherwise=Status.NOT_CONVERGED)
         grows = settled & (miss * _GROWTH > state.miss) & ~met & ~spent
         kept = select(settled, (multipliers, miss), (state.multipliers, state.miss))
         penalty = state.penalty * jnp.where(grows, _GROWTH, 1.0)
@@ -109,7 +109,7 @@ def _newton_step(function: Callable[[Vector], Scalar], x: Vector, tol: float) ->
 
     hessian, (value, gradient) = jax.jacfwd(slope, has_aux=True)(x)
     curvatures, axes = jnp.linalg.eigh(hessian)
-    flat = 1e-9 + 1e-15 * jnp.abs(curvatures).max()
+    flat = _FLAT + _FLAT_SHARE * jnp.abs(curvatures).max()
     slopes, radius = dot(gradient, axes), 1 + jnp.abs(x).max() / 2
     moves = jnp.clip(-slopes / jnp.maximum(jnp.abs(curvatures), flat), -radius, radius)
     decrement = -dot(slopes, moves)
@@ -120,9 +120,8 @@ def _newton_step(function: Callable[[Vector], Scalar], x: Vector, tol: float) ->
 
     def too_long(trial: tuple) -> Scalar:
         length, reached = trial
-        return ~(reached <= value - _ARMIJO * length * decrement + _ROUNDING * scale) & (
-            length > 1e-9
-        )
+        enough = reached <= value - _ARMIJO * length * decrement + _ROUNDING * scale
+        return ~enough & (length > _SHORTEST)
 
     def shorten(trial: tuple) -> tuple:
         return trial[0] / 3, function(x + trial[0] / 3 * step)
