@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import eljax as el
-from eljax.inputs.containers import aligned, as_numbers
+from eljax.inputs.containers import aligned, as_labels, as_numbers
 from eljax.inputs.regression.designs import read_design
 from eljax.inputs.rows import as_samples, bucket, prepare
 
@@ -31,6 +31,7 @@ from eljax.inputs.rows import as_samples, bucket, prepare
         pl.DataFrame({"a": [1, None, 0]}),
         pa.chunked_array([[1, None], [0]]),
         pa.chunked_array([pa.array([1, None, 0]).dictionary_encode()]),
+        pa.array([1, None, 0]).dictionary_encode(null_encoding="encode"),
         pa.table({"a": [True, None, False]}),
     ],
 )
@@ -38,6 +39,13 @@ def test_containers_become_floats_with_nan_for_missing(values):
     numbers = as_numbers(values, "x")
     assert numbers.dtype == np.float64
     assert_array_equal(numbers.ravel(), [1, np.nan, 0])
+
+
+def test_a_null_in_an_arrow_dictionary_is_a_missing_label():
+    column = pa.chunked_array([["b", None], ["a", "b"]]).dictionary_encode(null_encoding="encode")
+    codes, labels = as_labels(column, "by")
+    assert labels == ["b", "a"]
+    assert_array_equal(codes, [0, np.nan, 1, 0])
 
 
 @pytest.mark.parametrize(

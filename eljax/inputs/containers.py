@@ -68,6 +68,14 @@ def _library(values: Any) -> str:
     return type(values).__module__.partition(".")[0]
 
 
+def _to_pandas(column: Any, **options: Any) -> Any:
+    """A Polars or Arrow column in pandas, which allows no null among a dictionary's values."""
+    chunks = getattr(column, "chunks", [column])
+    if any(hasattr(chunk, "dictionary") and chunk.dictionary.null_count for chunk in chunks):
+        column = column.cast(column.type.value_type).dictionary_encode()
+    return column.to_pandas(**options)
+
+
 def as_numbers(values: Any, name: str) -> Array:
     """`values` as a float64 array, NumPy if concrete, with NaN for what is missing."""
     if isinstance(values, Tracer):
@@ -81,7 +89,7 @@ def as_numbers(values: Any, name: str) -> Array:
         return np.where(np.ma.getmaskarray(values), np.nan, as_numbers(values.data, name))
     try:
         # NumPy's view of an Arrow dictionary has a real value in place of each null.
-        array = np.asarray(values.to_pandas() if _library(values) == "pyarrow" else values)
+        array = np.asarray(_to_pandas(values) if _library(values) == "pyarrow" else values)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(values, dtype=float)
     except ValueError as error:
@@ -130,7 +138,7 @@ def as_series(values: Any, name: str) -> Any:
     if _library(values) in ("polars", "pyarrow"):
         # Polars' plain categoricals declare no order, and convert in the order of appearance.
         unordered = type(getattr(values, "dtype", None)).__name__ == "Categorical"
-        values = values.to_pandas(integer_object_nulls=True)
+        values = _to_pandas(values, integer_object_nulls=True)
         values = values.astype(object).astype("category") if unordered else values
     elif isinstance(values, pandas.MultiIndex):
         values = values.to_numpy()
