@@ -1,6 +1,7 @@
 """How a computation ended."""
 
 import enum
+import functools
 from typing import Any
 
 from eljax.base.pytree import Array, namespace
@@ -29,10 +30,7 @@ def is_ok(status: Array) -> Array:
 def worst(*statuses: Any) -> Array:
     """The gravest of several statuses, elementwise. A cause outranks what follows from it."""
     xp = namespace(statuses)
-    result = xp.asarray(statuses[0], dtype=xp.int32)
-    for status in statuses[1:]:
-        result = xp.maximum(result, xp.asarray(status, dtype=xp.int32))
-    return result
+    return functools.reduce(xp.maximum, [xp.asarray(status, dtype=xp.int32) for status in statuses])
 
 
 def first_status(*cases: tuple[Array, Any], otherwise: Any = Status.CONVERGED) -> Array:

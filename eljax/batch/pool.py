@@ -87,9 +87,7 @@ def _progress_bar(total: int, progress: bool | None) -> Iterator[Callable[[int],
             from tqdm import tqdm
 
             bar = tqdm(total=total, initial=count, unit=" replicates", mininterval=0.5)
+            cleanup.callback(bar.close)
 
-    try:
+    with contextlib.ExitStack() as cleanup:
         yield show
-    finally:
-        if bar is not None:
-            bar.close()

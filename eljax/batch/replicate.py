@@ -47,7 +47,8 @@ def replicate(
     # A batch is always full, so one far larger than the run would be all padding.
     batch = min(batch or suited, max(suited, 2 ** (n - 1).bit_length()))
     runner = Runner(job, root, operands, here, batch)
-    leaves, stored = job.allocate(n), np.zeros(n, bool)
+    leaves = [np.empty((n, *leaf.shape), leaf.dtype) for leaf in jax.tree.leaves(job.results)]
+    stored = np.zeros(n, bool)
 
     def keep(first: int, finished: list[np.ndarray]) -> None:
         rows = slice(first - start, first - start + len(finished[0]))

@@ -70,7 +70,15 @@ def simulate(
     ((2000,), True)
     """
     require_x64()
-    _check_options(analysis, sampler, args, progress, on_failure)
+    for name, function in (("analysis", analysis), ("sampler", sampler)):
+        if not callable(function):
+            raise TypeError(f"`{name}` must be a function, not {type(function).__name__}.")
+    if not isinstance(args, tuple | list):
+        raise TypeError("`args` must be a tuple. For one argument, write `args=(value,)`.")
+    if progress not in (None, True, False):
+        raise ValueError(f"`progress` must be True, False or None, not {progress!r}.")
+    if on_failure not in ("raise", "keep"):
+        raise ValueError(f'`on_failure` must be "raise" or "keep", not {on_failure!r}.')
     n, start = _count(n_replicates, "n_replicates", 1), _count(start, "start", 0)
     if start + n > _MOST_REPLICATES:
         raise ValueError("A seed has 2**32 replicates: lower `start` or `n_replicates`.")
@@ -152,28 +160,12 @@ def _plain_column(leaf: Any) -> Any:
     return np.asarray(leaf) if hasattr(leaf, "to_numpy") and np.ndim(leaf) == 1 else leaf
 
 
-def _is_array(leaf: Any) -> bool:
-    numeric = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
-    return numeric or isinstance(leaf, jax.Array | int | float | complex)
-
-
 def _check_arrays(tree: Any, what: str, remedy: str) -> None:
     for leaf in jax.tree.leaves(tree):
-        if not _is_array(leaf):
+        numeric = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
+        if not (numeric or isinstance(leaf, jax.Array | int | float | complex)):
             kind = f"an array of {leaf.dtype}" if hasattr(leaf, "nbytes") else type(leaf).__name__
             raise TypeError(f"{what} must hold only arrays of numbers, not {kind}. {remedy}")
-
-
-def _check_options(analysis: Any, sampler: Any, args: Any, progress: Any, on_failure: Any) -> None:
-    for name, function in (("analysis", analysis), ("sampler", sampler)):
-        if not callable(function):
-            raise TypeError(f"`{name}` must be a function, not {type(function).__name__}.")
-    if not isinstance(args, tuple | list):
-        raise TypeError("`args` must be a tuple. For one argument, write `args=(value,)`.")
-    if progress not in (None, True, False):
-        raise ValueError(f"`progress` must be True, False or None, not {progress!r}.")
-    if on_failure not in ("raise", "keep"):
-        raise ValueError(f'`on_failure` must be "raise" or "keep", not {on_failure!r}.')
 
 
 def _count(value: Any, name: str, least: int) -> int:

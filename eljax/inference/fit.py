@@ -161,7 +161,8 @@ class Fit(Result):
         procedure, targets = self._procedure(method, calibration), find_targets(None, self.layout)
         over = self.overidentification() if self.likelihood.overidentification_df else None
         level = check_level(level)
-        return summarise(procedure, targets, level, self.se, self.nobs, over, self.notes)
+        rest = {"se": self.se, "nobs": self.nobs, "overidentification": over, "notes": self.notes}
+        return summarise(procedure, targets, level, **rest)
 
     def plot_profile(
         self,
@@ -193,10 +194,8 @@ def _trim(masses: Any, rows: Any, layout: Layout) -> Any:
         return masses[..., : rows if isinstance(rows, int) else None]
     counts = rows if isinstance(rows, tuple) else (None,) * len(masses)
     parts = layout.parts if len(layout.parts) == len(masses) else enumerate([layout] * len(masses))
-    return {
-        label: _trim(own, count, part)
-        for own, count, (label, part) in zip(masses, counts, parts, strict=True)
-    }
+    each = zip(masses, counts, parts, strict=True)
+    return {label: _trim(own, count, part) for own, count, (label, part) in each}
 
 
 def make_fit(

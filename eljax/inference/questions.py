@@ -19,19 +19,6 @@ by_method = functools.partial(compiled, static_argnames=["method"])
 _searching = searching(lambda answer: answer[0].status, ["method"])
 
 
-def check_method(method: Any, likelihood: Likelihood) -> Any:
-    """The method, with its default filled in. One that does not apply is refused."""
-    if method is None:
-        return "profile"
-    offered = ("profile", "wald", *likelihood.methods)
-    if method_name(method) not in offered:
-        raise ValueError(
-            f"The method {method!r} does not apply to this fit. Those that do: "
-            f"{', '.join(map(repr, offered))}."
-        )
-    return method
-
-
 def method_name(method: Any) -> str:
     """A method's name. One with options, like `Plugin`, goes by the name of its class."""
     return method if isinstance(method, str) else type(method).__name__.lower()

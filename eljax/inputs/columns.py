@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.errors import CAUSES
@@ -76,13 +75,11 @@ class CheckedInput:
     def __getitem__(self, name: str) -> Array:
         return self.data.columns[name]
 
-    def must_refuse(self, invalid: Array | np.bool_) -> bool:
+    def must_refuse(self, invalid: Any) -> bool:
         """Whether to raise on a check. A traced one cannot, and sets the status instead."""
         if not is_traced(invalid):
             return bool(invalid)
-        status = first_status(
-            (jnp.asarray(invalid), Status.INVALID_INPUT), otherwise=self.data.status
-        )
+        status = first_status((invalid, Status.INVALID_INPUT), otherwise=self.data.status)
         self.data = self.data._replace(status=status)
         return False
 

@@ -95,12 +95,6 @@ def _separates(x: np.ndarray, sides: np.ndarray) -> bool:
         return False
     basis = np.linalg.qr(x / np.linalg.norm(x, axis=0))[0] * np.sqrt(len(x))
     signed, inner = (basis * sides[:, None])[sides != 0], basis[sides == 0]
-    found = linprog(
-        -signed.sum(axis=0),
-        A_ub=-signed,
-        b_ub=np.zeros(len(signed)),
-        A_eq=inner,
-        b_eq=np.zeros(len(inner)),
-        bounds=(-1, 1),
-    )
+    limits = {"A_ub": -signed, "b_ub": np.zeros(len(signed)), "bounds": (-1, 1)}
+    found = linprog(-signed.sum(axis=0), A_eq=inner, b_eq=np.zeros(len(inner)), **limits)
     return bool(found.success and -found.fun > 1e-3)

@@ -32,9 +32,8 @@ def make_settings(
             raise ValueError(f"`tol` must be a positive number, not {tol!r}.")
         changes["tol"] = float(tol)
     if optimizer is not None:
-        if not (
-            is_jaxopt(optimizer) or (hasattr(optimizer, "init") and hasattr(optimizer, "update"))
-        ):
+        is_optax = hasattr(optimizer, "init") and hasattr(optimizer, "update")
+        if not (is_optax or is_jaxopt(optimizer)):
             raise TypeError(
                 "`optimizer` must be an optax transformation, such as `optax.lbfgs()`, or a "
                 f"jaxopt solver that minimises a `fun`, such as `jaxopt.LBFGS`, not {optimizer!r}."

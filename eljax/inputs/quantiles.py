@@ -27,11 +27,8 @@ def read_levels(q: Any, populations: Any = 0) -> tuple[Array, list[str], Array]:
         valid = inside.all() & ~repeated.any()
         harmless = np.linspace(0, 1, len(levels) + 2)[1:-1]
         labels = [str(j) for j in range(len(levels))]
-        return (
-            jnp.where(valid, levels, harmless),
-            labels,
-            first_status((~valid, Status.INVALID_INPUT)),
-        )
+        status = first_status((~valid, Status.INVALID_INPUT))
+        return jnp.where(valid, levels, harmless), labels, status
     if not inside.all():
         raise ValueError(
             "A quantile's probability must lie strictly between 0 and 1, not "

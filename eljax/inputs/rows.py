@@ -192,9 +192,8 @@ def as_samples(
         members = {label: np.flatnonzero(codes == code) for code, label in enumerate(labels)}
         return {k: (x[rows], None if w is None else w[rows]) for k, rows in members.items()}
     values = _by_label(samples, "samples")
-    weights = (
-        dict.fromkeys(values) if freq_weights is None else _by_label(freq_weights, "freq_weights")
-    )
+    unweighted = dict.fromkeys(values)
+    weights = unweighted if freq_weights is None else _by_label(freq_weights, "freq_weights")
     if isinstance(freq_weights, list | tuple) and len(weights) == len(values):
         weights = dict(zip(values, freq_weights, strict=True))
     if set(weights) != set(values):

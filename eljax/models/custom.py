@@ -69,14 +69,12 @@ def fit(
     freq_weights = look_up(freq_weights, data, "freq_weights")
     cluster = look_up(cluster, data, "cluster")
     policy = "raise" if nan_policy == "keep" else nan_policy
-    options = Options(
-        freq_weights, policy, cluster, divergence, adjusted, optimizer, max_steps, tol
-    )
+    chosen = Options(freq_weights, policy, cluster, divergence, adjusted, optimizer, max_steps, tol)
     layout = Layout.of(init)
     start = layout.flatten(init)
     equations, columns = read_data(g, layout, data, args)
     check_start(equations, start, layout.names)
-    given, options = align({column.name: column.values for column in columns}, options)
+    given, chosen = align({column.name: column.values for column in columns}, chosen)
     arrays = {column.name: column.numbers(given[column.name]) for column in columns}
     if equations.size >= common_length(arrays) > len(start) and freq_weights is None:
         raise ValueError(
@@ -86,7 +84,7 @@ def fit(
         )
     keep = _kept(columns, nan_policy)
     labels = {column.name: names for column in columns if (names := column_names(column.values))}
-    sample = CheckedInput.of(arrays, options, equations.size, labels, keep=keep)
+    sample = CheckedInput.of(arrays, chosen, equations.size, labels, keep=keep)
     rows, weights = [column.typed(sample[column.name]) for column in columns], sample.data.weights
     status = worst(sample.data.status, equations.check_indices(start, rows))
     sample.data = sample.data._replace(status=status)

@@ -14,13 +14,14 @@ from eljax.inference.fit import Fit, make_fit
 from eljax.inference.hypotheses.layout import Layout
 from eljax.inference.results.plots import draw_distributions, require_one
 from eljax.inference.results.tests import Test, make_test
-from eljax.inputs.drm_bases import evaluate_basis
-from eljax.inputs.drm_diagnosis import explain_singular
+from eljax.inputs.drm_bases import evaluate_basis, explain_singular
 from eljax.inputs.options import make_settings
 from eljax.inputs.quantiles import merge_ties, read_levels, resample_capacity
 from eljax.inputs.rows import Prepared, as_numbers, as_samples, bucket, prepare
 from eljax.likelihoods.drm.quantiles import fit_tilted_quantiles
 from eljax.likelihoods.drm.tilts import Tilts, fit_tilts
+
+_masses = compiled(Tilts.masses)
 
 
 @record
@@ -86,10 +87,8 @@ class DensityRatioFit(Fit):
         values, (labels, q) = self._numbers("quantiles"), _read_pairs(which)
         owners = np.array([_position_of(label, self.labels) for label in labels])
         levels, shown, status = read_levels(q, owners)
-        rows, counts = merge_ties(values, to_host(self.likelihood.counts))
-        likelihood = fit_tilted_quantiles(
-            self.likelihood, values, rows, counts, owners, levels, status
-        )
+        tallies = merge_ties(values, to_host(self.likelihood.counts))
+        likelihood = fit_tilted_quantiles(self.likelihood, values, *tallies, owners, levels, status)
         names = [f"quantile[{self.labels[k]}, {q}]" for k, q in zip(owners, shown, strict=True)]
         return make_fit(likelihood, Layout.vector(names), rows=self.rows)
 
@@ -153,10 +152,11 @@ def drm(
     if not is_traced(likelihood) and to_host(likelihood.solution.status) == Status.SINGULAR:
         explain_singular(labels, terms, rows.values, counts, to_host(likelihood.maximum.heading))
 
-    names = [_coefficient_name(label, term) for label in labels[1:] for term in terms]
+    pairs = itertools.product(labels[1:], terms)
+    names = [f"{k}.{term}" if isinstance(k, str) else f"{term}[{k}]" for k, term in pairs]
     return make_fit(
         likelihood,
-        Layout.array((len(labels) - 1, len(terms)), names),
+        Layout.vector(names, (len(labels) - 1, len(terms))),
         rows=sum(part.rows for part in parts.values()),
         notes=(f"Log density ratios to the sample {labels[0]}.",),
         causes={Status.NOT_CONVERGED: "the solver did not converge. Raise `max_steps`"},
@@ -192,10 +192,6 @@ def _pool(parts: Mapping[Any, Prepared], labels: tuple[Any, ...]) -> tuple[Array
     return namespace(columns).concatenate(columns + padding), counts, spans
 
 
-def _coefficient_name(label: Any, term: str) -> str:
-    return f"{label}.{term}" if isinstance(label, str) else f"{term}[{label}]"
-
-
 def _position_of(label: Any, labels: tuple[Any, ...]) -> int:
     if is_traced(label):
         raise TypeError("A sample's label must be concrete, not traced.")
@@ -215,8 +211,3 @@ def _read_pairs(which: Any) -> tuple[list[Any], list[Any]]:
             f"(2018, 0.2)], not {which!r:.80}."
         )
     return [label for label, _ in pairs], [level for _, level in pairs]
-
-
-@compiled
-def _masses(likelihood: Tilts) -> Array:
-    return likelihood.masses()

@@ -46,6 +46,7 @@ def quantile(x: Any, q: Any, **options: Unpack[Keywords]) -> Fit:
     capacity = resample_capacity(data.weights[None], data.unit_weights)
     grid, status = values[rows], worst(status, data.status)
     likelihood: Any
+    weights: Any
     if sample.clusters is None and chosen.divergence == "el":
         likelihood = fit_sample_quantiles(
             grid, counts[0], levels, data.weights, status, capacity=capacity
@@ -53,7 +54,12 @@ def quantile(x: Any, q: Any, **options: Unpack[Keywords]) -> Fit:
     elif len(levels) == 1:
         xp = namespace(grid, counts)
         grid = xp.where(counts[0] > 0, grid, xp.inf)
-        weights, units, seen, capacity = _units(sample, capacity)
+        # Each row's weight in its independent unit, that unit, and how often each was seen.
+        if sample.clusters is None:
+            weights, units, seen = np.ones(len(values)), np.arange(len(values)), data.weights
+        else:
+            weights, units, capacity = data.weights, sample.clusters, bucket(sample.n_clusters)
+            seen = 1.0 * (np.arange(capacity) < sample.n_clusters)
         ranks = xp.searchsorted(grid, values)
         likelihood = SummedQuantile(
             grid, ranks, weights, units, seen, levels, settings, chosen.divergence, capacity
@@ -65,12 +71,3 @@ def quantile(x: Any, q: Any, **options: Unpack[Keywords]) -> Fit:
         )
     layout = Layout.vector([f"quantile[{label}]" for label in labels])
     return make_fit(likelihood, layout, rows=data.rows, notes=sample.notes)
-
-
-def _units(sample: CheckedInput, capacity: int | None) -> tuple[Any, Any, Any, Any]:
-    """Each row's weight in its independent unit, that unit, their counts, and a bound on those."""
-    weights = sample.data.weights
-    if sample.clusters is None:
-        return np.ones(len(weights)), np.arange(len(weights)), weights, capacity
-    size = bucket(sample.n_clusters)
-    return weights, sample.clusters, 1.0 * (np.arange(size) < sample.n_clusters), size

@@ -1,6 +1,5 @@
 """Linear, generalised linear and instrumental-variable regression."""
 
-from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,12 +8,7 @@ from eljax.base.pytree import Array
 from eljax.equations import FAMILIES, choose_link
 from eljax.inference.fit import Fit
 from eljax.inference.hypotheses.layout import Layout
-from eljax.inputs.diagnosis import (
-    first_dependent,
-    refuse_collinear,
-    refuse_exact_fit,
-    refuse_separation,
-)
+from eljax.inputs import diagnosis
 from eljax.inputs.options import Keywords, shows_options
 from eljax.inputs.regression.designs import Design, callers_variables, read_design
 from eljax.inputs.regression.responses import refuse_doubtful_response
@@ -77,10 +71,15 @@ def glm(
     link = choose_link(family, link)
     scope = callers_variables()
     design = read_design(formula, data, scope, options, family, y=y, X=X, offset=offset)
-    if responses := FAMILIES[family].responses:
-        _check_response(design, family, *responses)
-    refuse_doubtful_response(design.sample, design.response, family == "binomial")
     sample, equations = design.sample, Scores(family, link)
+    if responses := FAMILIES[family].responses:
+        rule, valid = responses[0], responses[1](sample["y"])
+        if sample.must_refuse(~valid.all()):
+            raise ValueError(
+                f"The {family} family needs a response that is {rule}, but `{design.response}` "
+                f"holds {sample['y'][np.argmin(valid)]:g}. Recode it, or choose another family."
+            )
+    refuse_doubtful_response(sample, design.response, family == "binomial")
     rows = sample["X"], sample["y"], *(() if offset is None else (sample["offset"],))
     start = glm_start(equations, rows, sample.data.weights)
     hint = (
@@ -125,42 +124,32 @@ def _fit(
     return design.sample.fit(likelihood, Layout.vector(design.names), diagnose, rows, lambda: hint)
 
 
-def _check_response(design: Design, family: str, rule: str, holds: Callable[..., Array]) -> None:
-    sample = design.sample
-    valid = holds(sample["y"])
-    if sample.must_refuse(~valid.all()):
-        raise ValueError(
-            f"The {family} family needs a response that is {rule}, but `{design.response}` holds "
-            f"{sample['y'][np.argmin(valid)]:g}. Recode it, or choose another family."
-        )
-
-
 def _diagnose_linear(design: Design) -> None:
     x, y = design.real("X"), design.real("y")
-    refuse_collinear(x, design.names, "predictors")
+    diagnosis.refuse_collinear(x, design.names, "predictors")
     basis = np.linalg.qr(x)[0]
     residuals = y - basis @ (basis.T @ y)
     exact = np.abs(residuals) <= 1e-10 * np.abs(y).max()
-    refuse_exact_fit(x, exact, design.names, design.response)
+    diagnosis.refuse_exact_fit(x, exact, design.names, design.response)
 
 
 def _diagnose_glm(design: Design, family: str) -> None:
     x, y = design.real("X"), design.real("y")
-    refuse_collinear(x, design.names, "predictors")
+    diagnosis.refuse_collinear(x, design.names, "predictors")
     if np.ptp(y) == 0:
         raise ValueError(f"`{design.response}` is constant: every observation is {y[0]:g}.")
     if (limits := FAMILIES[family].limits) is not None:
         sides = 1.0 * (y == limits[1]) - (y == limits[0])
-        refuse_separation(x, sides, design.names, design.response)
+        diagnosis.refuse_separation(x, sides, design.names, design.response)
     _diagnose_linear(design)
 
 
 def _diagnose_iv(design: Design) -> None:
     x, z = design.real("X"), design.real("Z")
     _diagnose_linear(design)
-    refuse_collinear(z, design.labels["Z"], "instruments")
+    diagnosis.refuse_collinear(z, design.labels["Z"], "instruments")
     basis = np.linalg.qr(z)[0]
-    found = first_dependent(basis.T @ x)
+    found = diagnosis.first_dependent(basis.T @ x)
     if found is not None:
         raise ValueError(
             f"The coefficient of `{design.names[found[0]]}` is not identified: the instruments "

@@ -59,16 +59,8 @@ def shapes() -> dict[str, np.ndarray]:
     }
 
 
-DESIGN = Design(
-    draw,
-    fit,
-    dict(enumerate(TRUTH)),
-    {
-        "censored" if option == "profile" else option: Method(option, shape)
-        for option, shape in shapes().items()
-    },
-    ("mean lifetime", f"survival at {CUT}"),
-)
+METHODS = {"censored" if k == "profile" else k: Method(k, shape) for k, shape in shapes().items()}
+DESIGN = Design(draw, fit, dict(enumerate(TRUTH)), METHODS, ("mean lifetime", f"survival at {CUT}"))
 
 
 def run(replicates: int, report: Report) -> None:

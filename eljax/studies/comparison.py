@@ -93,10 +93,7 @@ def compare(design: Design, n: int, replicates: int) -> dict[str, Outcome]:
     nulls = {name: el.Empirical(tests.statistic) for name, tests in calibrating.items()}
     tests = simulate("coverage", test_each, replicates, seed=1)
     regions = simulate("regions", draw_each, replicates // 10, seed=2)
-    return {
-        name: Outcome(calibrating[name].statistic, tests[name], regions[name])
-        for name in design.methods
-    }
+    return {k: Outcome(calibrating[k].statistic, tests[k], regions[k]) for k in design.methods}
 
 
 def coverage_rows(outcomes: dict[str, Outcome], n: int) -> list[Row]:

@@ -15,16 +15,10 @@ SECOND, THIRD, FOURTH = 3, 15, 105
 PROFILE_SHAPE = np.diag([SECOND, (FOURTH - 2 * THIRD + SECOND) / (SECOND - 1) ** 2])
 PLUGIN_SHAPE = np.diag([SECOND, FOURTH / SECOND**2])
 
-DESIGN = Design(
-    regression.draw,
-    regression.fit,
-    regression.SLOPES,
-    {
-        "profile": Method(regression.METHODS["profile"], PROFILE_SHAPE),
-        "plug-in": Method(regression.METHODS["plug-in"], PLUGIN_SHAPE),
-    },
-    ("slope of x1", "slope of x2"),
-)
+SHAPES = {"profile": PROFILE_SHAPE, "plug-in": PLUGIN_SHAPE}
+METHODS = {name: Method(option, SHAPES[name]) for name, option in regression.METHODS.items()}
+AXES = "slope of x1", "slope of x2"
+DESIGN = Design(regression.draw, regression.fit, regression.SLOPES, METHODS, AXES)
 
 
 def run(replicates: int, report: Report) -> None:

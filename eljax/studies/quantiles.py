@@ -64,14 +64,23 @@ class Earnings:
 def run(replicates: int, report: Report) -> None:
     """The slides' Q-Q plots, regions and table."""
     earnings = Earnings()
+
+    def test_each(model: el.DensityRatioFit) -> dict[str, el.Test]:
+        fit, truth = model.quantiles(earnings.lower), earnings.truth(earnings.lower)
+        return {name: fit.test(truth, method=method) for name, method in METHODS.items()}
+
+    def draw_each(model: el.DensityRatioFit, level: jax.Array) -> dict[str, el.Region]:
+        fit = model.quantiles(earnings.lower)
+        return {name: fit.region(level=level, method=method) for name, method in METHODS.items()}
+
     report.figure("qq", _qq_figure(earnings, replicates))
     rows, (figure, axes) = [], panels(len(SIZES))
     for n, ax in zip(SIZES, axes, strict=True):
         announce(f"n = {n}: coverage")
-        tests = _tests(earnings, n, replicates)
+        tests = earnings.simulate(test_each, n, replicates)
         for level in LEVELS:
             announce(f"n = {n}: {level:.0%} regions")
-            regions = _regions(earnings, n, replicates // 10, level)
+            regions = earnings.simulate(draw_each, n, replicates // 10, args=(level,))
             rows += [_row(n, level, name, tests[name], regions) for name in METHODS]
         labels = [f"{q:.0%} quantile of log earnings, {year}" for year, q in earnings.lower]
         plot_regions(ax, regions, earnings.truth(earnings.lower), (labels[0], labels[1]))
@@ -100,22 +109,6 @@ def _qq_figure(earnings: Earnings, replicates: int) -> Any:
         size = mean_with_error("size", tests.pvalue < 0.05)
         ax.set_title(f"Median of {year}: 5% test's size {size['size']:.3f} ({size['size_se']:.3f})")
     return figure
-
-
-def _tests(earnings: Earnings, n: int, count: int) -> dict[str, el.Test]:
-    def test_each(model: el.DensityRatioFit) -> dict[str, el.Test]:
-        fit, truth = model.quantiles(earnings.lower), earnings.truth(earnings.lower)
-        return {name: fit.test(truth, method=method) for name, method in METHODS.items()}
-
-    return earnings.simulate(test_each, n, count)
-
-
-def _regions(earnings: Earnings, n: int, count: int, level: float) -> dict[str, el.Region]:
-    def draw_each(model: el.DensityRatioFit, level: jax.Array) -> dict[str, el.Region]:
-        fit = model.quantiles(earnings.lower)
-        return {name: fit.region(level=level, method=method) for name, method in METHODS.items()}
-
-    return earnings.simulate(draw_each, n, count, args=(level,))
 
 
 def _row(n: int, level: float, name: str, tests: el.Test, regions: dict[str, el.Region]) -> Row:

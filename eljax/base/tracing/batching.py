@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.extend.core import Jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
@@ -61,10 +60,6 @@ class Job:
     def fingerprint(self) -> str:
         """A hash of its form and its constants."""
         return fingerprint((self.jaxpr, self.constants))
-
-    def allocate(self, n: int) -> list[np.ndarray]:
-        """Room on the host for the leaves of `n` replicates."""
-        return [np.empty((n, *leaf.shape), leaf.dtype) for leaf in jax.tree.leaves(self.results)]
 
     def assemble(self, leaves: Sequence[Array]) -> Any:
         """Stacked leaves, in the structure of the result."""

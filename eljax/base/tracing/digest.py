@@ -88,12 +88,8 @@ def _describe(value: Any) -> str:
         return repr(sorted(map(_describe, value)))
     if inspect.iscode(value):
         return _describe((value.co_code, value.co_consts, value.co_names))
-    if hasattr(value, "__array__") and not isinstance(value, type):
-        return _describe_array(value)
-    return repr(value)
-
-
-def _describe_array(value: Any) -> str:
+    if not hasattr(value, "__array__") or isinstance(value, type):
+        return repr(value)
     if is_traced(value):
         return f"tracer {id(value)}"
     array = np.asarray(jax.random.key_data(value) if is_key(value) else value)

@@ -87,9 +87,8 @@ def _added_by_a_replicate(eqn: Any, inputs: list[bool]) -> Footprint:
     # A rule may call its own function again, for an outer `vmap` that never comes.
     two, three = (footprint(vmapped(eqn, inputs, n), inputs, ask_rules=False) for n in (2, 3))
     lanes = three.lanes - two.lanes
-    return Footprint(
-        three.largest - two.largest, three.peak - two.peak, three.loops if lanes else 0, lanes
-    )
+    loops = three.loops if lanes else 0
+    return Footprint(three.largest - two.largest, three.peak - two.peak, loops, lanes)
 
 
 def _lanes(eqn: Any) -> int:

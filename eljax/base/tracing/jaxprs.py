@@ -67,9 +67,8 @@ def is_high_level(eqn: Any) -> bool:
 
 def expansion(eqn: Any) -> ClosedJaxpr:
     """What a high-level equation computes, which its parameters don't show."""
-    return jax.make_jaxpr(lambda *inputs: eqn.primitive.to_lojax(*inputs, **eqn.params))(
-        *shapes_of(eqn.invars)
-    )
+    expand = jax.make_jaxpr(lambda *inputs: eqn.primitive.to_lojax(*inputs, **eqn.params))
+    return expand(*shapes_of(eqn.invars))
 
 
 def vmapped(eqn: Any, varying: Sequence[bool], size: int) -> Jaxpr:

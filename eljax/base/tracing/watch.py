@@ -108,9 +108,8 @@ def _while(run: Run, inputs: list[Array], eqn: Any) -> Watched:
 
     def step(carried: tuple[Array, Watched]) -> tuple[Array, Watched]:
         _, (state, status) = carried
-        return judged(
-            *run(eqn.params["body_jaxpr"], *inputs[body_start:state_start], *state), status
-        )
+        state, found = run(eqn.params["body_jaxpr"], *inputs[body_start:state_start], *state)
+        return judged(state, found, status)
 
     return jax.lax.while_loop(lambda carried: carried[0], step, judged(inputs[state_start:]))[1]
 

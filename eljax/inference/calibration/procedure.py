@@ -77,7 +77,13 @@ class Procedure(NamedTuple):
                 f"The calibration {calibration!r:.80} is unknown. Use None, 'chi2', 'f', "
                 "'bartlett', `el.Bootstrap(seed=...)` or `el.Empirical(statistics)`."
             )
-        return cls(likelihood, rows, questions.check_method(method, likelihood), calibration)
+        offered = ("profile", "wald", *likelihood.methods)
+        if method is not None and questions.method_name(method) not in offered:
+            raise ValueError(
+                f"The method {method!r} does not apply to this fit. Those that do: "
+                f"{', '.join(map(repr, offered))}."
+            )
+        return cls(likelihood, rows, "profile" if method is None else method, calibration)
 
     def about(self, quantity: Quantity) -> "Procedure":
         """The procedure with its likelihood readied for a quantity."""

@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from eljax.base.pytree import Array, is_traced, namespace, record, static
-from eljax.inference.calibration.tails import (
-    chi2_critical,
-    chi2_tail,
-    invert,
-    special,
-    weighted_chi2_tail,
-)
+from eljax.inference.calibration import tails
 from eljax.likelihoods.base import TIE
 
 
@@ -47,10 +41,12 @@ class ChiSquare(Reference):
         return "chi-square" if self.factor is None else "Bartlett-corrected chi-square"
 
     def tail(self, statistic: Array) -> Array:
-        return chi2_tail(statistic if self.factor is None else statistic / self.factor, self.df)
+        scaled = statistic if self.factor is None else statistic / self.factor
+        return tails.chi2_tail(scaled, self.df)
 
     def critical(self, level: Array) -> Array:
-        return chi2_critical(1 - level, self.df) * (1.0 if self.factor is None else self.factor)
+        factor = 1.0 if self.factor is None else self.factor
+        return tails.chi2_critical(1 - level, self.df) * factor
 
 
 @record
@@ -61,12 +57,12 @@ class WeightedChiSquare(Reference):
     name = "weighted chi-square"
 
     def tail(self, statistic: Array) -> Array:
-        return weighted_chi2_tail(statistic, self.weights)
+        return tails.weighted_chi2_tail(statistic, self.weights)
 
     def critical(self, level: Array) -> Array:
         df = self.weights.shape[-1]
-        if_equal = self.weights.mean(-1) * chi2_critical(1 - level, df)
-        return if_equal if df == 1 else invert(self.tail, 1 - level, if_equal)
+        if_equal = self.weights.mean(-1) * tails.chi2_critical(1 - level, df)
+        return if_equal if df == 1 else tails.invert(self.tail, 1 - level, if_equal)
 
 
 @record
@@ -79,11 +75,13 @@ class ScaledF(Reference):
 
     def tail(self, statistic: Array) -> Array:
         n, k = self.nobs, self.df
-        return special(statistic, n).betainc((n - k) / 2, k / 2, (n - 1) / (n - 1 + statistic))
+        return tails.special(statistic, n).betainc(
+            (n - k) / 2, k / 2, (n - 1) / (n - 1 + statistic)
+        )
 
     def critical(self, level: Array) -> Array:
-        start = chi2_critical(1 - level, self.df) + 0.0 * self.nobs
-        return invert(self.tail, 1 - level, start)
+        start = tails.chi2_critical(1 - level, self.df) + 0.0 * self.nobs
+        return tails.invert(self.tail, 1 - level, start)
 
 
 class _Simulated(Reference):

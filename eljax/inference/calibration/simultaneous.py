@@ -26,17 +26,11 @@ def common_critical(
 ) -> tuple[Array, Array | None]:
     """The value that all the statistics stay below with probability `level`, and `n_failed`."""
     likelihood, rows, method, calibration = procedure
-    if not isinstance(calibration, Bootstrap):
-        return _by_normal_limit(procedure, quantities, level), None
-    largest = calibration.reference(likelihood, rows, quantities, method)
-    return largest.critical(level), largest.n_failed
-
-
-def _by_normal_limit(procedure: Procedure, quantities: Sequence[Quantity], level: Array) -> Array:
-    likelihood, _, method, calibration = procedure
-    roots, assumed = map_items(
-        lambda quantity: questions.influence(likelihood, quantity, method=method), quantities
-    )
+    if isinstance(calibration, Bootstrap):
+        largest = calibration.reference(likelihood, rows, quantities, method)
+        return largest.critical(level), largest.n_failed
+    influence = functools.partial(questions.influence, likelihood, method=method)
+    roots, assumed = map_items(influence, quantities)
     xp = namespace(roots)
     variances = (roots**2).sum(-1)
     if calibration == "bartlett":
@@ -47,9 +41,9 @@ def _by_normal_limit(procedure: Procedure, quantities: Sequence[Quantity], level
     # A quantity without variance has a statistic of zero.
     critical = _largest_square(roots / xp.sqrt(xp.where(assumed > 0, assumed, 1.0))[:, None], level)
     if calibration in (None, "chi2", "bartlett"):
-        return critical
+        return critical, None
     # These describe one statistic, so they are read at the level that each interval must have.
-    return procedure.reference(quantities[0]).critical(1 - chi2_tail(critical, 1))
+    return procedure.reference(quantities[0]).critical(1 - chi2_tail(critical, 1)), None
 
 
 def _largest_square(roots: Array, level: Array) -> Array:

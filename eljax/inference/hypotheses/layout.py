@@ -50,14 +50,9 @@ class Layout:
         return cls(_names_of(parts), (), parts, container, title)
 
     @classmethod
-    def vector(cls, names: Sequence[str]) -> "Layout":
-        """Parameters that are one flat vector."""
-        return cls.array((len(names),), names)
-
-    @classmethod
-    def array(cls, shape: Sequence[int], names: Sequence[str]) -> "Layout":
-        """Parameters that are one array, named in row-major order."""
-        return cls(tuple(map(str, names)), tuple(shape))
+    def vector(cls, names: Sequence[str], shape: tuple[int, ...] | None = None) -> "Layout":
+        """Parameters that are one flat vector, or an array of `shape` named in row-major order."""
+        return cls(tuple(map(str, names)), shape or (len(names),))
 
     @classmethod
     def keyed(cls, labels: Sequence[Hashable], names: Sequence[str] | None = None) -> "Layout":

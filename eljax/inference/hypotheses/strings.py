@@ -132,9 +132,8 @@ class _Reader:
             case ast.BinOp(op=ast.Mult() | ast.Div() as operator, left=left, right=right):
                 total += self.product(self.terms(left), operator, self.terms(right))
             case ast.Name() | ast.Attribute() | ast.Subscript():
-                name = re.sub(
-                    rf"{self.prefix}(\d+)", lambda m: self.names[int(m[1])], ast.unparse(node)
-                )
+                disguised = ast.unparse(node)
+                name = re.sub(rf"{self.prefix}(\d+)", lambda m: self.names[int(m[1])], disguised)
                 raise self.refusal(f"the name {name!r:.80} is unknown")
             case _:
                 raise self.refusal("it is not a linear expression")

@@ -168,10 +168,8 @@ def _targets_of(item: Any, layout: Layout) -> list[Target]:
         whole, name = nonlinear(item, layout), getattr(item, "__name__", "<lambda>")
         if whole.size == 1:
             return [Target(name, whole)]
-        return [
-            Target(name if name == "<lambda>" else f"{name}[{j}]", _component(whole, j))
-            for j in range(whole.size)
-        ]
+        names = [name if name == "<lambda>" else f"{name}[{j}]" for j in range(whole.size)]
+        return [Target(own, _component(whole, j)) for j, own in enumerate(names)]
     positions = find_positions(item, layout)
     if positions is not None:
         return [Target(layout.names[j], selection((j,), layout.size)) for j in positions]

@@ -96,9 +96,7 @@ def _statistics(likelihood: Likelihood, quantity: Quantity, points: Array, metho
     """The statistics for a stack of likelihoods and a stack of points, broadcast together."""
     stack = jnp.shape(likelihood.solution.status)
     shape, count = jnp.broadcast_shapes(stack, points.shape[:-1]), math.prod(stack)
-    flat = jax.tree.map(
-        lambda leaf: leaf.reshape(count, *leaf.shape[len(stack) :]), (likelihood, quantity)
-    )
+    flat = jax.tree.map(lambda x: x.reshape(count, *x.shape[len(stack) :]), (likelihood, quantity))
 
     def ask(item: tuple[Array, Array]) -> Any:
         own, asked = jax.tree.map(lambda leaf: leaf[item[0] if stack else 0], flat)
@@ -132,9 +130,8 @@ def find_region(procedure: Procedure, targets: Sequence[Target], level: Array) -
     finite = xp.where(xp.isinf(estimate), np.nan, estimate)
     status = inversion_status(status, critical, finite, area)
     procedure.check(status, "The region", _CAUSES)
-    boundary, area, critical, estimate = (
-        nan_unless_ok(status, x) for x in (boundary, area, critical, estimate)
-    )
+    found = boundary, area, critical, estimate
+    boundary, area, critical, estimate = (nan_unless_ok(status, x) for x in found)
     if not is_traced(boundary):  # a fixed shape may have been filled up with repeats
         boundary = boundary[np.append(True, (boundary[1:] != boundary[:-1]).any(axis=1))]
     numbers = boundary, area, critical, status, reference.n_failed, level, estimate

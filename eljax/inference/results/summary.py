@@ -1,6 +1,7 @@
 """The table of estimates, intervals and p-values."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -62,15 +63,9 @@ class Summary(Result):
 
 
 def summarise(
-    procedure: Procedure,
-    targets: Sequence[Target],
-    level: Array,
-    se: Array,
-    nobs: Array,
-    overidentification: Test | None,
-    notes: tuple[str, ...],
+    procedure: Procedure, targets: Sequence[Target], level: Array, **rest: Any
 ) -> Summary:
-    """The summary. Each row's interval and p-value share one null distribution."""
+    """The summary, given the `rest` of its members. A row has one null distribution throughout."""
     names, quantities = zip(*targets, strict=True)
     calibrations = []
 
@@ -84,10 +79,8 @@ def summarise(
         return [nan_unless_ok(status, number) for number in numbers], status, reference.n_failed
 
     numbers, status, n_failed = procedure.each(row, quantities)
-    estimate, low, high, pieces, critical, statistic, pvalue = numbers
     raise_for_rows(procedure, status, names, "The summary")
+    keys = "estimate", "low", "high", "pieces", "critical_value", "statistic", "pvalue"
+    rest |= dict(zip(keys, numbers, strict=True), status=status, n_failed=n_failed, level=level)
     method, calibration = questions.method_name(procedure.method), dict.fromkeys(calibrations)
-    return Summary(
-        *(estimate, se, low, high, pieces, critical, statistic, pvalue, status, n_failed),
-        *(level, nobs, overidentification, names, method, " or ".join(calibration), notes),
-    )
+    return Summary(names=names, method=method, calibration=" or ".join(calibration), **rest)

@@ -29,9 +29,7 @@ class Table(NamedTuple):
     def flat(self) -> dict[str, np.ndarray]:
         """Each column, with one value for each row."""
         shape = tuple(map(len, self.axes()))
-        return {
-            key: np.broadcast_to(values, shape).flatten() for key, values in self.columns.items()
-        }
+        return {key: np.broadcast_to(x, shape).flatten() for key, x in self.columns.items()}
 
     def cells(self) -> tuple[int, list[list[str]]]:
         """How many columns are labels, and the header and rows as text."""
@@ -116,13 +114,9 @@ class Result:
         table = self._table()
         labels, rows = table.cells()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join(
-                cell.ljust(width) if j < labels else cell.rjust(width)
-                for j, (cell, width) in enumerate(zip(row, widths, strict=True))
-            )
-            for row in rows
-        ]
+        sides = "<" * labels + ">" * (len(widths) - labels)
+        formats = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
+        lines = ["  ".join(map(format, row, formats)) for row in rows]
         return "\n".join([table.heading(), *lines, *table.notes])
 
     def _repr_html_(self) -> str:

@@ -88,9 +88,10 @@ class Column:
         return values.reshape(len(values), *self.row.shape).astype(self.row.dtype, copy=False)
 
 
-def read_data(
-    g: Callable[..., Any], layout: Any, data: Any, args: Any
-) -> tuple[UserEquations, list[Column]]:
+Traced = tuple[UserEquations, list[Column]]
+
+
+def read_data(g: Callable[..., Any], layout: Any, data: Any, args: Any) -> Traced:
     """Trace `g` on a row of `data`. Its rows are then a list of the columns that it reads."""
     if not is_frame(data):
         return _read_tree(g, layout, Row(data) if type(data) is dict else data, args)
@@ -103,9 +104,7 @@ def read_data(
         raise
 
 
-def _read_tree(
-    g: Callable[..., Any], layout: Any, data: Any, args: Any
-) -> tuple[UserEquations, list[Column]]:
+def _read_tree(g: Callable[..., Any], layout: Any, data: Any, args: Any) -> Traced:
     paths, structure = jax.tree.flatten_with_path(data, is_leaf=_is_table)
     if not paths:
         raise TypeError(f"`data` must be an array, a dict of arrays or a DataFrame, not {data!r}.")
@@ -114,10 +113,8 @@ def _read_tree(
 
     def attempt(rows: list[Any]) -> UserEquations:
         given = iter(rows)
-        row = jax.tree.unflatten(
-            structure, [next(given) if isinstance(x, Column) else x for x in leaves]
-        )
-        return trace_equations(g, layout, row, args)
+        filled = [next(given) if isinstance(leaf, Column) else leaf for leaf in leaves]
+        return trace_equations(g, layout, jax.tree.unflatten(structure, filled), args)
 
     equations, rows = _trace_as_floats(attempt, [column.row for column in columns])
     masks = equations.elements_read()[1:]
@@ -149,10 +146,8 @@ def _trace_as_floats(
     for position, mask in enumerate(equations.elements_read()[1:] if first_error else ()):
         if mask.any() and rows[position].dtype != float:
             trial = [*rows[:position], _as_float(rows[position]), *rows[position + 1 :]]
-            try:
+            with contextlib.suppress(TypeError, ValueError, IndexError):
                 equations, rows = attempt(trial), trial
-            except (TypeError, ValueError, IndexError):
-                continue
     return equations, rows
 
 
@@ -191,11 +186,10 @@ def _inspect(name: str, values: Any) -> Column | Unusable:
     """A column's shape and type, from its first rows only, since `g` may never read it."""
     if isinstance(values, ValueError):
         return Unusable(str(values))
-    if isinstance(values, jax.Array) and values.ndim:
+    has_rows = getattr(values, "ndim", hasattr(values, "__len__"))
+    if isinstance(values, jax.Array) and has_rows:
         head = np.zeros((0, *values.shape[1:]), values.dtype)
-    elif isinstance(values, str | Mapping) or not getattr(
-        values, "ndim", hasattr(values, "__len__")
-    ):
+    elif isinstance(values, str | Mapping) or not has_rows:
         return Unusable(f"`{name}` has no row for each observation. Pass constants in `args=`.")
     else:
         try:

@@ -67,18 +67,16 @@ def _find_jumps(
     Each row halves the segment towards the change that the trapezoid rule on its slopes leaves
     unexplained. At a kink that shrinks with the segment, and at a jump it stays.
     """
-    equations, estimate, cov_root, rows = jax.lax.stop_gradient(
-        (equations, estimate, cov_root, rows)
-    )
+    equations, rows = jax.lax.stop_gradient((equations, rows))
+    estimate, cov_root = jax.lax.stop_gradient((estimate, cov_root))
     # Irrational coefficients, so that no simple contrast of the parameters stands still.
     direction = cov_root @ (2 + np.arange(1, cov_root.shape[1] + 1) * np.sqrt(0.5) % 1)
     direction *= _HALF_LENGTH / jnp.max(jnp.abs(direction) / jnp.linalg.norm(cov_root, axis=1))
 
     @jax.vmap
     def evaluate(t: Array, row: Any) -> tuple[Array, Array]:
-        return jax.jvp(
-            lambda theta: equations(theta, row), (estimate + t * direction,), (direction,)
-        )
+        point = estimate + t * direction
+        return jax.jvp(lambda theta: equations(theta, row), (point,), (direction,))
 
     def unexplained(left: Any, right: Any, width: Array) -> Array:
         gap = jnp.abs(right[0] - left[0] - width * (left[1] + right[1]) / 2) / size

@@ -24,14 +24,8 @@ class Design(NamedTuple):
 
     sample: CheckedInput
     labels: dict[str, list[str]]
-
-    @property
-    def names(self) -> list[str]:
-        return self.labels["X"]
-
-    @property
-    def response(self) -> str:
-        return self.labels["y"][0]
+    names: list[str]
+    response: str
 
     def real(self, name: str) -> np.ndarray:
         """A concrete column, without the rows that have no weight."""
@@ -71,7 +65,8 @@ def read_design(
             f"{n_equations} instruments, {quoted(labels['Z'])}. Exogenous predictors count as "
             "their own instruments, and each endogenous one needs at least one more."
         )
-    return Design(CheckedInput.of(columns, options, n_equations, labels), labels)
+    sample = CheckedInput.of(columns, options, n_equations, labels)
+    return Design(sample, labels, labels["X"], labels["y"][0])
 
 
 def _from_arrays(given: dict[str, Any], options: Options) -> Columns:

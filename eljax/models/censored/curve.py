@@ -97,9 +97,8 @@ class KaplanMeier:
         ticks, colour = curve.censored > 0, line.get_color()
         ax.plot(curve.time[ticks], curve.survival[ticks], "|", color=colour)
         if level is not None:
-            ax.fill_between(
-                *curve._band(level, simultaneous), step="post", color=colour, alpha=0.2, lw=0
-            )
+            band = curve._band(level, simultaneous)
+            ax.fill_between(*band, step="post", color=colour, alpha=0.2, lw=0)
         ax.set(xlabel="time", ylabel="survival", ylim=(-0.02, 1.02))
         if label:
             ax.legend()

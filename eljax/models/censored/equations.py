@@ -58,11 +58,8 @@ def fit(
     if equations.may_jump:
         atoms = to_host(likelihood.risks.atom)
         likelihood = refuse_jumps(likelihood, equations, sample.time, atoms * sample.counts)
-    hint = suspect_indicator(equations)
-    causes = {**_CAUSES, Status.NOT_ESTIMABLE: lifetimes.not_estimable(tail)}
+    hint, beyond = suspect_indicator(equations), lifetimes.not_estimable(tail)
     if equations.size > len(start):
-        causes[Status.NOT_ESTIMABLE] += (
-            ". Or no distribution on the event times meets all the equations"
-        )
-    causes = {status: cause + hint for status, cause in causes.items()}
+        beyond += ". Or no distribution on the event times meets all the equations"
+    causes = {k: cause + hint for k, cause in {**_CAUSES, Status.NOT_ESTIMABLE: beyond}.items()}
     return make_fit(likelihood, layout, rows=lifetimes.rows, notes=notes, causes=causes)

@@ -16,7 +16,6 @@ from eljax.inputs.options import make_settings
 from eljax.likelihoods.survival.means import Truncated, fit_censored_means
 from eljax.likelihoods.survival.probabilities import Survival, Surviving
 
-_NO_PARAMETERS = Layout.of({})
 _NO_EVENT = (
     "a restricted mean has no variance, so it is not estimable: it needs an event before its "
     "horizon, with somebody left at risk. Choose a later `horizon`, or use `el.censored.survival`"
@@ -61,9 +60,7 @@ def mean(
     if g is not None:
         if not callable(g):
             raise TypeError(f"`g` must be a function `g(t)`, not {type(g).__name__}.")
-        equations = trace_equations(
-            lambda _, t, *extra: g(t, *extra), _NO_PARAMETERS, np.float64(0), args
-        )
+        equations = trace_equations(lambda _, *given: g(*given), Layout.of({}), np.float64(0), args)
     size = 1 if equations is None else equations.size
     layout = Layout.vector(["mean"] if size == 1 else [f"mean[{j}]" for j in range(size)])
     lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
@@ -124,10 +121,9 @@ def _up_to(
 ) -> Fit:
     """The means of a function that is constant beyond each of `limits`."""
     limits, labels, status = _read_limits(limits, keyword)
-    status, binomial = worst(status, lifetimes.status), kind is Surviving
-    likelihood = fit_censored_means(
-        kind(limits), lifetimes.sample, settings, status, binomial=binomial
-    )
+    sample, rows, own = lifetimes
+    status, binomial = worst(status, own), kind is Surviving
+    likelihood = fit_censored_means(kind(limits), sample, settings, status, binomial=binomial)
     likelihood = Survival.of(likelihood) if binomial else likelihood
     end, causes = lifetimes.open_end, {Status.NOT_ESTIMABLE: _NO_EVENT}
     if end is not None and not is_traced(limits) and limits.max() > end:
@@ -136,7 +132,7 @@ def _up_to(
             f"Nothing is estimable after that: choose `{keyword}` no larger"
         )
     layout = Layout.vector([f"{stem}[{label}]" for label in labels])
-    return make_fit(likelihood, layout, rows=lifetimes.rows, causes=causes)
+    return make_fit(likelihood, layout, rows=rows, causes=causes)
 
 
 def _read_limits(values: Any, keyword: str) -> tuple[Array, list[str], Array]:
