@@ -75,7 +75,7 @@ def test_two_columns_eagerly_and_under_a_trace():
         ("I(2 * s) + I(2 * f) ~ x", {"freq_weights": np.full(30, 0.5)}, "`freq_weights` must"),
         ("s - f ~ x", {}, r"I\(s - f\)"),
         ("s + f + k ~ x", {}, "response"),
-        ("I(x < x.max()) ~ k", {}, "29 ones and 1 zeros"),
+        ("I(x < x.max()) ~ k", {}, "is 1 in all but 1 "),
     ],
 )
 def test_responses_that_are_refused(formula, options, words):

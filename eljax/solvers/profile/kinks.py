@@ -24,6 +24,8 @@ _TEST_PENALTY, _END_PENALTY = 200.0, 5.0
 _EVALUATIONS, _EVALUATIONS_EACH = 300, 40
 # In standard errors: the shortest step worth trying, and how nearly a constraint must then hold.
 _SHORTEST, _FEASIBLE = 1e-11, 1e-6
+# No penalty balances a steeper slope: the search has stalled at the hull, and not on a kink.
+_STEEPEST = 1e3 * _TEST_PENALTY
 # Wolfe's two conditions, with the usual shares of the first slope.
 _DESCENT, _FLATTENING = 1e-4, 0.7
 
@@ -71,6 +73,7 @@ def over_kinks(
     statistic = best.extra[0]
     excess = jnp.abs(misfit(best.u)).max() if path.goal is None else statistic - path.goal
     sound = settled & jnp.isfinite(best.value) & (excess < _FEASIBLE)
+    sound &= length(best.gradient) < _STEEPEST
     return theta + dot(cov_root, best.u), statistic, sound, count
 
 

@@ -37,6 +37,8 @@ _SEEDS, _CHALLENGERS = 12, 8
 _MOST_ROUNDS = 6 * MOST_PIECES
 # Ends within this many standard errors, plus this share of their offset, are one.
 _SAME = 1e-5
+# A search that stopped by itself this little above the goal has reached accepted parameters.
+_AT_GOAL = 1e-3
 # A step turns the rows' equations by at most this angle, and is at most this many standard errors.
 _ANGLE, _STEP = 0.2, 0.7
 # From an infinite end, these multiples of the way there lie across infinity, and across a pole.
@@ -186,7 +188,8 @@ def _explore(
         longest = functools.partial(_longest, problem, chart, heading)
         controls = Controls(problem.settings.max_steps, is_pointless, longest)
         end = past_kinks(problem, path, solve_locally(problem, path, controls, start, known))
-        found, landed = _as_end(end, heading), jnp.isfinite(end.lowest) & (end.value <= goal + 1e-3)
+        ceiling = goal + _AT_GOAL * (end.ending != Ending.ABANDONED)
+        found, landed = _as_end(end, heading), jnp.isfinite(end.lowest) & (end.value <= ceiling)
         new = landed & ~is_known(found.ends.s).any()
         piece = jax.tree.map(lambda x, one: x.at[1 * column].set(one), piece, found)
         # What was accepted and is new must lead to an end, and so must the estimate itself.
