@@ -39,7 +39,7 @@ def mismatches(hints, values):
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             yield from mismatches(hints_of(type(value)), value._asdict())
         dimensions = shape_of(hints.get(name))
-        if dimensions is None or value is None:
+        if dimensions is None or type(value) in typing.get_args(hints[name]):
             continue
         shape = np.shape(value)
         pairs = [pair for pair in zip(dimensions, shape, strict=False) if pair[0] != "_"]
