@@ -136,3 +136,8 @@ def map_directions(function: Callable[[Array], T], directions: Array, cells: int
     if len(directions) * cells <= _CELLS_AT_ONCE:
         return jax.vmap(function)(directions)
     return jax.lax.map(function, directions)
+
+
+def standard_errors(cov_root: Matrix) -> Vector:
+    """Each parameter's standard error, from a root of their covariance."""
+    return jnp.sqrt((cov_root**2).sum(1))

@@ -14,7 +14,7 @@ from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.implicit import frozen
 from eljax.solvers.profile.problem import Rivals
 from eljax.solvers.roots import linearise, moments_of
-from eljax.solvers.search.roots import reflected_rivals
+from eljax.solvers.search.roots import rival_roots
 from eljax.solvers.settings import Settings
 
 
@@ -63,7 +63,7 @@ class MomentFit(FittedEquations, OwenLikelihood):
         else:
             solution, local, least = estimate(sample, start, settings, equations.unique_root)
             if least is None and not equations.unique_root:
-                rivals = reflected_rivals(sample, solution.estimate, local)
+                rivals = rival_roots(sample, solution.estimate, local)
         dual = frozen(Multiplier(jnp.zeros_like(local.total), local.whitener))
         if least is not None:
             status = jnp.where(least.status == Status.CONVERGED, local.status, least.status)

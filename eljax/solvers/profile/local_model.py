@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
-from eljax.solvers.linalg import cross, dot, eliminate, pseudo_inverse, whiten
+from eljax.solvers.linalg import cross, dot, eliminate, pseudo_inverse, standard_errors, whiten
 from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.shapes import CovRoot, Matrix, Parameters, Scalar, Vector
 
@@ -191,7 +191,7 @@ def _constraints(quantity: Any, theta: Parameters, cov_root: CovRoot) -> tuple[A
     jacobian = quantity.jacobian(theta)
     slopes = dot(jacobian, cov_root)
     shortest, independent = pseudo_inverse(slopes)
-    errors = jnp.sqrt((cov_root**2).sum(1))
+    errors = standard_errors(cov_root)
     noise = length(dot(jnp.abs(shortest), dot(jnp.abs(jacobian), jnp.abs(theta))))
     noise += jnp.where(errors > 0, jnp.abs(theta) / errors, 0.0).max()
     return quantity(theta), slopes, shortest, independent, _ROUNDING * noise

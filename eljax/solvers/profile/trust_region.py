@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
-from eljax.solvers.linalg import dot
+from eljax.solvers.linalg import dot, standard_errors
 from eljax.solvers.profile.local_model import ConstraintPath, LocalModel, length
 from eljax.solvers.profile.problem import Problem
 from eljax.solvers.shapes import Scalar, Vector
@@ -170,7 +170,7 @@ def propose_step(
         unbounded = ((s * unit > FAR) & (level | blocked)) | running | jnp.isinf(goal)
         if not problem.quantity.curved:
             # The nuisance may run off much faster, and then keeps the quantity from following.
-            errors = jnp.sqrt((problem.origin.cov_root**2).sum(1))
+            errors = standard_errors(problem.origin.cov_root)
             gone = (jnp.abs(here.theta - problem.origin.theta) > FAR * errors).any()
             unbounded |= gone & level & (s * unit > FAR**0.5)
         unbounded &= here.value < goal

@@ -13,7 +13,7 @@ from eljax.base.pytree import Array, record, replace
 from eljax.base.status import Status, first_status, nan_unless_ok
 from eljax.solvers.dual.maximum import not_negative
 from eljax.solvers.implicit import implicit, zeros_batched_like
-from eljax.solvers.linalg import dot
+from eljax.solvers.linalg import dot, standard_errors
 from eljax.solvers.objective import Objective
 from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.local import End, solve_locally, start_at
@@ -186,7 +186,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
         status = first_status((end.arrived & ~real, Status.NOT_CONVERGED), otherwise=found.status)
         found = found._replace(status=status)
         value = jnp.where((end.arrived | ran_off) & real, end.value, jnp.inf)
-        errors = jnp.sqrt((found.cov_root**2).sum(1))
+        errors = standard_errors(found.cov_root)
         errors = jnp.minimum(errors, jnp.abs(found.theta) + jnp.abs(tally.best.theta))
         # Searches that ran off in about the same direction count as one minimum.
         errors = jnp.where(ran_off, 40 * jnp.abs(found.theta), errors)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from eljax.base.pytree import Array
 from eljax.base.status import Status, first_status
 from eljax.solvers.implicit import frozen
-from eljax.solvers.linalg import dot
+from eljax.solvers.linalg import dot, standard_errors
 from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.derivatives import Optimum, with_derivatives
 from eljax.solvers.profile.local import End, past_kinks, solve_locally, start_at
@@ -88,7 +88,7 @@ def _global(operands: tuple[Problem, ConstraintPath]) -> _Found:
         value = jnp.where(end.arrived, end.value, jnp.inf)
         elsewhere = (end.ending == Ending.ABANDONED) & (end.steps > PATIENCE)
         extra = _Found(end.optimum, _status(end)), doubt.concavity(problem, end)
-        errors = jnp.sqrt((origin.cov_root**2).sum(1))
+        errors = standard_errors(origin.cov_root)
         return Trial(end.theta, value, errors, end.steps, elsewhere, extra)
 
     def propose(tally: Tally) -> Starts:

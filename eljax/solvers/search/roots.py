@@ -10,7 +10,7 @@ import numpy as np
 from eljax.base.pytree import Array, select
 from eljax.base.status import Status
 from eljax.solvers.implicit import frozen
-from eljax.solvers.linalg import dot, map_directions, pseudo_inverse
+from eljax.solvers.linalg import dot, map_directions, pseudo_inverse, standard_errors
 from eljax.solvers.profile.problem import MOST_MINIMA, Rivals
 from eljax.solvers.roots import Linearisation, moments_of, search_root
 from eljax.solvers.search import starts
@@ -83,7 +83,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Root:
         flips = (((root.theta < 0) != (start < 0)) & (start != 0)).sum()
         rank = jnp.where(tally.trials == 0, 0, flips) + degenerate * last_resort
         # No root is better than another, so among equals the one that most starts reach is best.
-        errors = jnp.sqrt((root.local.cov_root**2).sum(1))
+        errors = standard_errors(root.local.cov_root)
         votes = 1 + dot(tally.minima.holds(root.theta, errors), tally.minima.votes)
         value = jnp.where(root.status == Status.CONVERGED, rank + 1 / (1 + 1.0 * votes), jnp.inf)
         return Trial(root.theta, value, errors, jnp.int32(_STEPS // 4), jnp.bool_(False), root)
@@ -105,7 +105,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Root:
     return select(chosen, best.extra, first.extra)  # type: ignore[no-any-return]
 
 
-def reflected_rivals(model: Any, theta: Parameters, local: Linearisation) -> Rivals:
+def rival_roots(model: Any, theta: Parameters, local: Linearisation) -> Rivals:
     """The reflections of a root, and one equation's other roots, where the equations hold again."""
     model, theta, local = frozen((model, theta, local))
     twins, inverse = starts.reflections(theta), pseudo_inverse(local.cov_root)[0]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array
-from eljax.solvers.linalg import cross, dot, map_directions, pseudo_inverse, whiten
+from eljax.solvers.linalg import cross, dot, map_directions, pseudo_inverse, standard_errors, whiten
 from eljax.solvers.profile.problem import Problem
 from eljax.solvers.roots import linearise
 from eljax.solvers.search.screen import Chart, Moments
@@ -97,7 +97,7 @@ def along_valleys(moments: Moments, chart: Chart, cov_root: CovRoot, count: int)
 
     Nonlinear equations hold along thin, curved valleys, which a cloud would miss.
     """
-    errors = jnp.sqrt((cov_root**2).sum(1))
+    errors = standard_errors(cov_root)
     weakest = jnp.argsort(-jnp.abs(chart.axes[:, 0]) / errors)[:_SCANNED]
     index, cells = np.arange(count), jax.eval_shape(moments, chart.theta)[0].size
     each = 2 * len(weakest)
