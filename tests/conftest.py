@@ -1,7 +1,49 @@
-"""Fixtures that several test files use."""
+"""Fixtures that several test files use, and the check that NumPy and XLA agree."""
+
+import contextlib
 
 import jax
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+
+from eljax.base.tracing.evaluator import tiers
+from eljax.base.tracing.evaluator.control import Meter, OverBudget
+
+
+def pytest_addoption(parser):
+    help = "answer every eager call from XLA, and compare that with the evaluator's answer"
+    parser.addoption("--both-paths", action="store_true", help=help)
+
+
+@pytest.fixture(autouse=True)
+def path(request, monkeypatch):
+    """Without this, small eager calls would seldom reach XLA, and a count of compilations be 0."""
+    if request.node.get_closest_marker("own_path"):
+        return
+    if "compilations" in request.fixturenames:
+        monkeypatch.setattr(tiers, "MOST_EVALUATIONS", 0)
+    elif request.config.getoption("--both-paths"):
+        monkeypatch.setattr(tiers.Tiers, "__call__", on_both_paths)
+
+
+def on_both_paths(self, *leaves):
+    expected = self.jitted(*leaves)
+    if self.evaluations < 5:
+        self.evaluations += 1
+        with contextlib.suppress(OverBudget):
+            found = tiers.Evaluator(self.jitted.trace(*leaves).jaxpr)(Meter(self.budget), *leaves)
+            for own, (name, other) in zip(found, jax.tree.leaves_with_path(expected), strict=True):
+                assert_same(
+                    own, np.asarray(other), self.jitted.__name__ + jax.tree_util.keystr(name)
+                )
+    return expected
+
+
+def assert_same(own, other, name):
+    assert (own.shape, own.dtype) == (other.shape, other.dtype), name
+    scale = np.abs(1.0 * other[np.isfinite(other)]).max(initial=0)
+    assert_allclose(own, other, 1e-6, 1e-6 * scale + 1e-9, err_msg=name)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""`jax.jit` with the compiler options that suit small reductions, and a bounded cache."""
+"""`jax.jit` that answers its first eager calls from NumPy, and keeps a bounded cache."""
 
 import functools
 import inspect
@@ -9,6 +9,7 @@ import jax
 
 from eljax.base.cache import cached
 from eljax.base.pytree import namespace, to_host
+from eljax.base.tracing.evaluator.tiers import Tiers
 from eljax.base.tracing.jaxprs import count_equations, is_eager
 from eljax.base.tracing.options import compiler_options
 from eljax.base.tracing.settings import caller_is_strict, second_trace
@@ -40,7 +41,8 @@ def compiled(function: F, static_argnames: Sequence[str] = ()) -> F:
             flat.__name__ = function.__name__
             # JAX allows options only on the outermost `jit`.
             outer, inner = jax.jit(flat, compiler_options=compiler_options()), jax.jit(flat)
-            return (outer, inner), count_equations(inner, *leaves)
+            size = count_equations(inner, *leaves)
+            return (Tiers(outer, size), inner), size
 
         # What JAX derived from a trace for other callers has rules that a strict one cannot use.
         key = function, static, dynamic, structure, shapes, caller_is_strict.get()

@@ -1,0 +1,1 @@
+"""Running a jaxpr on NumPy, which answers long before XLA has compiled it."""
