@@ -123,8 +123,9 @@ def ascend(
             skew = dot(weights, relative**3) / jnp.maximum(decrement, 1e-300)
             share = 1 / jnp.maximum(jnp.maximum(1 - skew, 0.5), fall / _HALLEY_FALL)
         else:
-            share = jnp.where(fall < 0.5, 1.0, divergence.damping(fall))
+            share = divergence.share(z, change, weights, fall)
         z, moved = z + share * change, state.moved + share * step
+        separates |= divergence.separates(z)
         return Ascent(z, moved, step, factor, decrement, size, separates, state.taken + 1)
 
     count = len(columns.values)

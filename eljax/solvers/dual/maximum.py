@@ -9,10 +9,10 @@ import numpy as np
 
 from eljax.base.compiled import compiled
 from eljax.base.errors import require_x64
-from eljax.base.pytree import Array, namespace, record, to_host
+from eljax.base.pytree import Array, namespace, record, replace, to_host
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok
 from eljax.solvers.dual.ascent import OwnColumns, RawColumns, ascend
-from eljax.solvers.dual.divergences import DIVERGENCES, Divergence
+from eljax.solvers.dual.divergences import Divergence, as_divergence
 from eljax.solvers.implicit import frozen, implicit, zeros_batched_like
 from eljax.solvers.linalg import dot, whiten
 from eljax.solvers.settings import Settings
@@ -56,10 +56,11 @@ class Multiplier(NamedTuple):
     whitener: Matrix
 
 
-def solve_dual(G: Any, weights: Any = None) -> Dual:
+def solve_dual(G: Any, weights: Any = None, *, divergence: str | float = "el") -> Dual:
     """Owen's statistic −2 log R for the hypothesis that the rows of the n × r `G` have mean 0.
 
-    Weights act as counts. It never raises on values, and has derivatives of any order.
+    Weights act as counts, and `divergence` is as in `el.fit`. It never raises on values, and has
+    derivatives of any order.
 
     >>> float(el.solve_dual(np.array([[-1.0], [3.0]])).statistic.round(4))
     0.5754
@@ -73,18 +74,20 @@ def solve_dual(G: Any, weights: Any = None) -> Dual:
     weights = np.ones(len(G)) if weights is None else xp.asarray(weights, dtype=float)
     if weights.shape != G.shape[:1]:
         raise ValueError(f"`weights` has shape {weights.shape}, but `G` has {len(G)} rows.")
-    return to_host(_solve_rows(G, weights))
+    return to_host(_solve_rows(G, weights, as_divergence(divergence)))
 
 
-@compiled
-def _solve_rows(G: Array, weights: Array) -> Dual:
-    return maximise(jnp.where(weights > 0, G.T, 0.0), weights, DIVERGENCES["el"], Settings())
+@functools.partial(compiled, static_argnames=["divergence"])
+def _solve_rows(G: Array, weights: Array, divergence: Divergence) -> Dual:
+    return maximise(jnp.where(weights > 0, G.T, 0.0), weights, divergence, Settings())
 
 
 def maximise(values: Values, weights: PerRow, divergence: Divergence, settings: Settings) -> Dual:
     """The dual for r × n `values`, which must be finite in rows without weight too."""
     valid = jnp.isfinite(values).all() & jnp.isfinite(weights.max())
     valid &= (weights.min() >= 0) & (weights.max() > 0)
+    if not divergence.is_maximum:  # then an error in λ enters the statistic to first order
+        settings = replace(settings, tol=settings.tol / 1e4)
     search = _search_large if values.size >= _LARGE else _search
     found, status, count = search(*frozen((values, weights)), valid, divergence, settings)
     solved = status == Status.CONVERGED
@@ -105,8 +108,8 @@ def maximise(values: Values, weights: PerRow, divergence: Divergence, settings: 
 
 
 def objective(z: PerRow, weights: PerRow, divergence: Divergence) -> Scalar:
-    """2 Σ wᵢ ρ(zᵢ)."""
-    return 2 * dot(weights, divergence.value(z))
+    """The statistic: 2 Σ wᵢ ρ(zᵢ), or ETEL's."""
+    return divergence.statistic(z, weights)
 
 
 def row_scores(values: Values, weights: PerRow, multiplier: Vector) -> Vector:
