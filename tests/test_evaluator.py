@@ -60,6 +60,7 @@ def orders(x):
 def running(a):
     each = lax.cumsum, lax.cumprod, lax.cummax, lax.cummin, lax.cumlogsumexp
     totals = a.prod(0), (a > 0).all(1), (a > 0).any(), (a > 0).sum(dtype=jnp.int32), a[:0].prod()
+    totals += (lax.reduce_window(a, 0.0, lax.add, (2, 3), (2, 1), [(1, 0), (2, 2)], (1, 2)),)
     return [f(a, axis, reverse) for f in each for axis, reverse in [(0, True), (1, False)]], totals
 
 

@@ -45,6 +45,8 @@ def on_arrays(eqn: Any) -> Function | None:
             return lambda x: np.tile(x, params["reps"])
         case "pad":
             return functools.partial(_pad, params["padding_config"])
+        case "reduce_window_sum" if set(params["window_dilation"]) == {1}:
+            return functools.partial(_window_sums, params)
         case "iota":
             along = [size if k == params["dimension"] else 1 for k, size in enumerate(shape)]
             steps = np.arange(math.prod(along), dtype=output.dtype).reshape(along)
@@ -84,6 +86,14 @@ def _pad(config: Sequence[tuple[int, int, int]], x: Any, value: Any) -> Any:
     padded = np.full(shape, value, x.dtype)
     padded[tuple(places)] = x
     return padded[tuple(kept)]
+
+
+def _window_sums(params: Any, x: Any) -> Any:
+    spread = zip(params["padding"], params["base_dilation"], strict=True)
+    padded = _pad([(*edges, step - 1) for edges, step in spread], x, 0)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, params["window_dimensions"])
+    taken = tuple(slice(None, None, step) for step in params["window_strides"])
+    return windows[taken].sum(tuple(range(x.ndim, 2 * x.ndim)), x.dtype)
 
 
 def _sort(axis: int, keys: int, *operands: Any) -> list[Any]:
