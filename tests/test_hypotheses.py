@@ -45,10 +45,10 @@ def test_joined_names():
     joined = Layout.join({"OJ": one, 2018: one, "trt": two})
     assert joined.names == ("OJ", "mean[2018]", "trt.a", "trt.b[0]")
     assert joined.unflatten(np.arange(4.0))["trt"]["a"] == 2
-    quantity, _ = read_hypothesis("OJ - mean[2018] = 2 * trt.b[0]", joined)
+    quantity, _, _ = read_hypothesis("OJ - mean[2018] = 2 * trt.b[0]", joined)
     assert_array_equal(quantity.matrix, [[1, -1, 0, -2]])
     joined_vector = Layout.join({"trt": two, "ctl": Layout.vector(["x", "y"])})
-    quantity, _ = read_hypothesis({"ctl": {"y": 1}, "trt": {"b": 0}}, joined_vector)
+    quantity, _, _ = read_hypothesis({"ctl": {"y": 1}, "trt": {"b": 0}}, joined_vector)
     assert quantity.involved.tolist() == [1, 3]
     assert [target.name for target in find_targets("trt", joined)] == ["trt.a", "trt.b[0]"]
 
@@ -68,7 +68,7 @@ def test_joined_names():
     ids=str,
 )
 def test_every_way_to_fix_two_parameters(hypothesis):
-    quantity, value = read_hypothesis(hypothesis, NESTED)
+    quantity, value, _ = read_hypothesis(hypothesis, NESTED)
     assert quantity.selects
     assert_allclose(value[np.argsort(quantity.involved)], [2, -1e-3], rtol=1e-9)
     assert sorted(quantity.involved) == [2, 4]
@@ -97,11 +97,17 @@ def test_redundant_constraints_are_dropped_in_any_units():
         ({"z": 1, 0: 2}, "contradict"),
         ("z = 1e-20, z = 2e-20", "contradict"),
         ("z - z = 0", "no parameter"),
-        ("z * beta[0] = 1", "not linear"),
+        ("z ^ 2 = 1", r"\*\*"),
+        ("z // 2 = 1", "not an arithmetic"),
+        ("z * 9 ** 9 ** 9", "finite"),
+        ("z * log(-1)", "finite"),
+        ("exp(z) = 1, z * z = 4", "2 constraints on 1"),
+        ("*".join("z" * 150), "100 operations"),
+        (lambda p: p["beta"]["x"], r"fit.confint\('noise.df / z'\)"),
         ("z > 0", "may appear"),
         ("z / 0 = 1", "finite"),
         ("z / 1e999 = 1", "finite"),
-        ("print(z) = 1", "not a linear"),
+        ("print(z) = 1", "only functions are exp, log, sqrt"),
         ("-" * 9000 + "z", "deeply"),
         ("z" + " " * MAX_LENGTH, "10,000 characters"),
         (lambda p: p["z"] == 1, "return `a - b`"),
@@ -116,12 +122,39 @@ def test_refusals(hypothesis, words):
 
 
 def test_a_long_sum():
-    matrix, _ = parse_constraints(" + ".join(["x"] * 2000) + " = 1", NAMES)
-    assert matrix[0, 0] == 2000
+    (constraint,) = parse_constraints(" + ".join(["x"] * 2000) + " = 1", NAMES)
+    assert constraint.row[0] == 2000
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "involved"),
+    [
+        ("log(x) - `a,b` / exp", np.log(2) - 5 / 3, [0, 1, 2]),
+        ("exp (exp) + 1", np.exp(3) + 1, [1]),
+        ("-x ** 2 + 2 ** -exp", -4 + 1 / 8, [0, 1]),
+        ("(1 - exp) ** 3 / sqrt(2 * x + 5)", -8 / 3, [0, 1]),
+        ("3 * (x * exp - 1) / 2 + x ** 0.5", 7.5 + 2**0.5, [0, 1]),
+        ("sqrt(exp) ** x", 3.0, [0, 1]),
+        ("log(y) * x", 14.0, [0, 3]),  # a parameter's own name comes first
+    ],
+)
+def test_nonlinear_strings(text, value, involved):
+    layout, theta = Layout.vector(["x", "exp", "a,b", "log(y)"]), np.array([2.0, 3, 5, 7])
+    ((_, quantity),) = find_targets(text, layout)
+    assert_allclose(quantity(theta), value, rtol=1e-14)
+    assert quantity.involved.tolist() == involved
+    for hypothesis in (f"{text} = 4", {text: 4}):
+        quantity, null, direction = read_hypothesis(hypothesis, layout)
+        assert_allclose(direction * (quantity(theta) - null), value - 4, rtol=1e-14)
+
+
+def test_what_is_linear_stays_linear():
+    quantity, value, _ = read_hypothesis("z ** 1 * sqrt(4) + 0 * exp(z) = 2 ** 3", NESTED)
+    assert quantity.selects and value == [4]
 
 
 def test_functions_tell_which_parameters_they_read():
-    quantity, _ = read_hypothesis(lambda p: p["beta"][-1] / p["noise"]["df"], NESTED)
+    quantity, _, _ = read_hypothesis(lambda p: p["beta"][-1] / p["noise"]["df"], NESTED)
     assert quantity.involved.tolist() == [3, 5]
     for function in (
         lambda p: p["beta"][1:] - p["z"],
@@ -141,9 +174,9 @@ def test_what_is_written_is_what_is_read(coefficients, value, quoted):
         f"{number!r}*{name}" if name in PLAIN and not quoted else f"`{name}` * ({number!r})"
         for name, number in coefficients.items()
     ]
-    matrix, found = parse_constraints(f"{'+'.join(terms)} = {value!r}", NAMES)
-    assert_array_equal(matrix, [[coefficients.get(name, 0) for name in NAMES]])
-    assert found == [value]
+    (found,) = parse_constraints(f"{'+'.join(terms)} = {value!r}", NAMES)
+    assert_array_equal(found.row, [coefficients.get(name, 0) for name in NAMES])
+    assert found.constant == -value and not found.curved
 
 
 pieces = [*NAMES, *"+-*/=,()[]`. \n\0", "**", "1", "1e308", "1j", "True", "_p0", "_ｐ99", " if "]
@@ -153,7 +186,7 @@ pieces = [*NAMES, *"+-*/=,()[]`. \n\0", "**", "1", "1e308", "1j", "True", "_p0",
 @given(st.lists(st.sampled_from(pieces) | st.text(max_size=2), max_size=9).map("".join))
 def test_any_text_is_read_or_refused(text):
     with contextlib.suppress(ValueError):
-        quantity, value = read_hypothesis(text, Layout.vector(NAMES))
+        quantity, value, _ = read_hypothesis(text, Layout.vector(NAMES))
         assert np.isfinite(value).all()
-        assert np.linalg.matrix_rank(quantity.matrix, tol=0) == len(value)
+        assert quantity.curved or np.linalg.matrix_rank(quantity.matrix, tol=0) == len(value)
         assert all(NAMES[position] in text for position in quantity.involved)

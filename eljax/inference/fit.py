@@ -1,5 +1,6 @@
 """The `Fit` that every model returns."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from eljax.base.errors import raise_on_failure
 from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
 from eljax.base.status import Status, nan_unless_ok
-from eljax.inference import questions
+from eljax.inference import anderson_rubin, masses, questions, sides
 from eljax.inference.calibration.procedure import Procedure
 from eljax.inference.calibration.references import check_level
 from eljax.inference.hypotheses.forms import read_hypothesis
@@ -17,7 +18,7 @@ from eljax.inference.hypotheses.layout import Layout
 from eljax.inference.hypotheses.targets import find_targets
 from eljax.inference.results.intervals import Intervals, find_intervals, plot_profile
 from eljax.inference.results.regions import Region, find_region
-from eljax.inference.results.summary import Summary, summarise
+from eljax.inference.results.summary import Summary, standard_errors, summarise
 from eljax.inference.results.tables import Result, Table
 from eljax.inference.results.tests import Test, run_overidentification, run_test
 from eljax.likelihoods.base import Likelihood
@@ -27,8 +28,14 @@ from eljax.likelihoods.base import Likelihood
 class Fit(Result):
     """A fitted model: its estimate, and tests, intervals and regions for its parameters.
 
-    `method` is "profile" (the default), "wald", or one that the model adds. `calibration` is
-    None (the statistic's true limit), "chi2", "f", "bartlett", a `Bootstrap` or an `Empirical`.
+    `method` is "profile" (the default), "wald", "anderson_rubin", or one that the model adds.
+    `calibration` is None (the statistic's true limit), "chi2", "f", "bartlett", a `Bootstrap` or
+    an `Empirical`. `alternative` is "two-sided", "greater" or "less".
+
+    Attributes:
+        lags: The number of lags, for rows in time order.
+        bandwidth: That of a quantile regression, in the units of the response.
+        first_stage: For instrumental variables, each endogenous predictor's robust F, by name.
 
     >>> x = np.random.default_rng(0).exponential(size=30)
     >>> fit = el.mean(x)
@@ -40,6 +47,11 @@ class Fit(Result):
     layout: Layout = static()
     rows: Any = static()
     notes: tuple[str, ...] = static()
+    _: dataclasses.KW_ONLY
+    lags: Array | None = None
+    bandwidth: Array | None = None
+    first_stage: Any = None
+    predictor: Any = static(default=None)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -83,8 +95,18 @@ class Fit(Result):
     def probabilities(self) -> Any:
         """The fitted mass on each row, in the order of the input. Joined fits give each part's."""
         status = self.status[..., None]
-        masses = jax.tree.map(lambda x: nan_unless_ok(status, x), self._of_each(questions.masses))
-        return _trim(masses, self.rows, self.layout)
+        fitted = jax.tree.map(lambda x: nan_unless_ok(status, x), self._of_each(questions.masses))
+        return masses.trim(fitted, self.rows, self.layout)
+
+    def probabilities_under(self, hypothesis: Any) -> Any:
+        """The `probabilities` of greatest likelihood under a hypothesis, given as in `test`.
+
+        >>> el.mean([1.0, 2.0, 6.0]).probabilities_under([2.0]).round(2)
+        array([0.53, 0.33, 0.13])
+        """
+        quantity, value, _ = read_hypothesis(hypothesis, self.layout)
+        found = masses.masses_under(self._procedure(None, None).about(quantity), quantity, value)
+        return masses.trim(found, self.rows, self.layout)
 
     def _root_of_cov(self) -> Array:
         root = self._of_each(lambda likelihood: likelihood.true_cov_root)
@@ -96,21 +118,31 @@ class Fit(Result):
         return to_host(question(self.likelihood))
 
     def _procedure(self, method: Any, calibration: Any) -> Procedure:
-        return Procedure.of(self.likelihood, self.rows, method, calibration)
+        procedure = Procedure.of(self.likelihood, self.rows, method, calibration)
+        if procedure.method == anderson_rubin.NAME:
+            anderson_rubin.refuse_strata(self.likelihood)
+        return procedure
 
-    def test(self, hypothesis: Any, *, method: Any = None, calibration: Any = None) -> Test:
+    def test(
+        self,
+        hypothesis: Any,
+        *,
+        method: Any = None,
+        calibration: Any = None,
+        alternative: str = "two-sided",
+    ) -> Test:
         """Test a hypothesis, with whatever it leaves free profiled out.
 
         It is a dict from name or position to value, a value for the whole vector, a string of
-        linear constraints, or a function of `params` that is zero under the null.
+        constraints, or a function of `params` that is zero under the null. The alternative
+        "greater" says that the left side of one constraint exceeds its right.
 
         >>> fit = el.mean(np.random.default_rng(0).exponential(size=30))
         >>> float(fit.test({0: -1.0}).statistic)
         inf
         """
-        quantity, value = read_hypothesis(hypothesis, self.layout)
-        procedure = self._procedure(method, calibration).about(quantity)
-        return run_test(procedure, self.layout, quantity, value)
+        read = read_hypothesis(hypothesis, self.layout)
+        return run_test(self._procedure(method, calibration), self.layout, read, alternative)
 
     def confint(
         self,
@@ -120,17 +152,20 @@ class Fit(Result):
         method: Any = None,
         calibration: Any = None,
         simultaneous: bool = False,
+        alternative: str = "two-sided",
     ) -> Intervals:
         """For each quantity, the values that the test accepts.
 
-        `which` is a name, a position, the name of an array, a linear expression, a function of
-        `params`, or a list of them. With `simultaneous`, all hold at once, at `level`.
+        `which` is a name, a position, the name of an array, an expression, a function of
+        `params`, or a list of them. With `simultaneous`, all hold at once, at `level`. The
+        alternative "greater" gives a lower limit, and "less" an upper one.
 
         >>> el.mean(np.random.default_rng(0).exponential(size=30)).confint().low.shape
         (1,)
         """
         procedure, targets = self._procedure(method, calibration), find_targets(which, self.layout)
-        return find_intervals(procedure, targets, check_level(level), simultaneous)
+        side = sides.read_side(alternative, procedure)
+        return find_intervals(procedure, targets, check_level(level), simultaneous, side)
 
     def region(
         self, which: Any = None, level: Any = 0.95, *, method: Any = None, calibration: Any = None
@@ -152,17 +187,30 @@ class Fit(Result):
         """
         return run_overidentification(self._procedure(None, calibration), self.layout)
 
-    def summary(self, level: Any = 0.95, *, method: Any = None, calibration: Any = None) -> Summary:
+    def summary(
+        self, level: Any = 0.95, *, which: Any = None, method: Any = None, calibration: Any = None
+    ) -> Summary:
         """A table of each parameter's estimate, interval, and the test that it is zero.
+
+        With `which`, given as in `confint`, it has those quantities instead.
 
         >>> el.mean(np.random.default_rng(0).exponential(size=30)).summary().pvalue
         array([0.])
         """
-        procedure, targets = self._procedure(method, calibration), find_targets(None, self.layout)
+        procedure, targets = self._procedure(method, calibration), find_targets(which, self.layout)
         over = self.overidentification() if self.likelihood.overidentification_df else None
-        level = check_level(level)
-        rest = {"se": self.se, "nobs": self.nobs, "overidentification": over, "notes": self.notes}
-        return summarise(procedure, targets, level, **rest)
+        return summarise(
+            procedure,
+            targets,
+            check_level(level),
+            se=self.se if which is None else standard_errors(procedure, targets, self.se),
+            nobs=self.nobs,
+            overidentification=over,
+            lags=self.lags,
+            bandwidth=self.bandwidth,
+            first_stage=self.first_stage() if callable(self.first_stage) else self.first_stage,
+            notes=self.notes,
+        )
 
     def plot_profile(
         self,
@@ -187,15 +235,6 @@ class Fit(Result):
         columns = {"estimate": self.estimate, "se": self.se, "status": self.status[..., None]}
         stack = np.shape(self.status)
         return Table("Empirical likelihood fit", columns, stack, self.names, self.notes)
-
-
-def _trim(masses: Any, rows: Any, layout: Layout) -> Any:
-    if not isinstance(masses, tuple | list):
-        return masses[..., : rows if isinstance(rows, int) else None]
-    counts = rows if isinstance(rows, tuple) else (None,) * len(masses)
-    parts = layout.parts if len(layout.parts) == len(masses) else enumerate([layout] * len(masses))
-    each = zip(masses, counts, parts, strict=True)
-    return {label: _trim(own, count, part) for own, count, (label, part) in each}
 
 
 def make_fit(

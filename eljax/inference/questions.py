@@ -1,7 +1,7 @@
 """The compiled questions to a likelihood. What is asked about is data, and the method is static."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array
 from eljax.base.status import worst
+from eljax.inference import anderson_rubin
 from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
 from eljax.likelihoods.quantities import Quantity
 from eljax.likelihoods.wald import Wald
@@ -19,14 +20,28 @@ by_method = functools.partial(compiled, static_argnames=["method"])
 _searching = searching(lambda answer: answer[0].status, ["method"])
 
 
+class Signed(NamedTuple):
+    """A method whose statistic is negative where the estimate is not on this `side` of the null."""
+
+    method: Any
+    side: int
+
+
 def method_name(method: Any) -> str:
     """A method's name. One with options, like `Plugin`, goes by the name of its class."""
     return method if isinstance(method, str) else type(method).__name__.lower()
 
 
+def spare_df(likelihood: Likelihood, method: Any) -> int:
+    """The degrees of freedom that a method's statistic has beyond those of the hypothesis."""
+    return likelihood.overidentification_df if method == anderson_rubin.NAME else 0
+
+
 def variant(likelihood: Likelihood, quantity: Quantity, method: Any) -> Likelihood:
     """The likelihood whose statistic is the method's."""
-    if method == "profile":
+    if spare_df(likelihood, method):
+        return anderson_rubin.AndersonRubin(likelihood)
+    if method in ("profile", anderson_rubin.NAME):
         return likelihood
     if method != "wald":
         return likelihood.variant(method, quantity)
@@ -63,8 +78,13 @@ def constrain(
     likelihood: Likelihood, quantity: Quantity, value: Array, method: Any
 ) -> tuple[Constrained, Array | None]:
     """The statistic for `quantity == value`, and the weights of its limit."""
+    method, side = method if isinstance(method, Signed) else (method, 0)
     chosen = variant(likelihood, quantity, method)
     answer = _with_status(chosen.constrain(quantity, value), likelihood, chosen)
+    if side:
+        lead = side * (quantity(chosen.solution.estimate) - value)[0]
+        sign = jnp.where(jnp.isnan(lead), jnp.nan, jnp.where(lead < 0, -1.0, 1.0))
+        answer = answer._replace(statistic=sign * answer.statistic)
     return answer, _limit_weights(chosen, quantity)
 
 

@@ -1,32 +1,41 @@
 """Every form of hypothesis, as a quantity and the value that the null gives it."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eljax.base.pytree import Array, is_traced, namespace
+from eljax.inference.hypotheses.expressions import Expression
 from eljax.inference.hypotheses.layout import Layout, has_labels, real_numbers
 from eljax.inference.hypotheses.strings import list_names, parse_constraints, parse_expression
-from eljax.inference.hypotheses.targets import find_positions, linear, nonlinear, selection
-from eljax.likelihoods.quantities import Quantity
+from eljax.inference.hypotheses.targets import curved, find_positions, linear, nonlinear, selection
+from eljax.likelihoods.quantities import Linear, Quantity
 
 # What is left of a coefficient or a value below this share of what cancelled in it is rounding.
 _ROUNDING = 1e-12
 
 
-def read_hypothesis(hypothesis: Any, layout: Layout) -> tuple[Quantity, Array]:
-    """The quantity and the value for a dict, a vector, a string of constraints or a function."""
+class Hypothesis(NamedTuple):
+    """A quantity, and its value under the null.
+
+    `direction` is 1 where the quantity rises with the one constraint as it was written, −1 where
+    it falls, as `a` does with `-2 * a = 1`, and 0 where there are several constraints.
+    """
+
+    quantity: Quantity
+    value: Array
+    direction: int
+
+
+def read_hypothesis(hypothesis: Any, layout: Layout) -> Hypothesis:
+    """The hypothesis of a dict, a vector, a string of constraints or a function."""
     if isinstance(hypothesis, str):
-        return _independent(*parse_constraints(hypothesis, layout.names))
+        constraints = parse_constraints(hypothesis, layout.names)
+        return _constrained([(each, np.zeros(())) for each in constraints], layout)
     if callable(hypothesis):
         quantity = nonlinear(hypothesis, layout)
-        if quantity.size > len(quantity.involved):
-            raise ValueError(
-                f"The function gives {quantity.size} constraints on {len(quantity.involved)} "
-                "parameters, so some are redundant or contradictory. Leave those out."
-            )
-        return quantity, np.zeros(quantity.size)
+        return _of_function(quantity, np.zeros(quantity.size))
     if isinstance(hypothesis, list | tuple) and {type(item) for item in hypothesis} == {str}:
         return read_hypothesis(", ".join(hypothesis), layout)
     if has_labels(hypothesis):
@@ -37,8 +46,7 @@ def read_hypothesis(hypothesis: Any, layout: Layout) -> tuple[Quantity, Array]:
         rows = list(_rows_of(hypothesis, layout))
         if not rows:
             raise ValueError(f"The hypothesis is empty. {list_names(layout.names)}")
-        matrix, values = zip(*rows, strict=True)
-        return _independent(np.array(matrix), _finite(namespace(values).stack(values)))
+        return _constrained(rows, layout)
     if layout.container is type(hypothesis) and len(layout.parts) == len(list(hypothesis)):  # type: ignore[call-overload]
         hypothesis = layout.flatten(hypothesis)
     value = real_numbers(hypothesis, "the hypothesis").reshape(-1)
@@ -47,7 +55,29 @@ def read_hypothesis(hypothesis: Any, layout: Layout) -> tuple[Quantity, Array]:
             f"The hypothesis has length {len(value)}, but there are {layout.size} parameters. "
             f"To fix only some, give a dict from name to value. {list_names(layout.names)}"
         )
-    return selection(tuple(range(layout.size)), layout.size), _finite(value)
+    everything = selection(tuple(range(layout.size)), layout.size)
+    return Hypothesis(everything, _finite(value), int(layout.size == 1))
+
+
+def _of_function(quantity: Quantity, value: Array) -> Hypothesis:
+    if quantity.size > len(quantity.involved):
+        raise ValueError(
+            f"The hypothesis has {quantity.size} constraints on {len(quantity.involved)} "
+            "parameters, so some are redundant or contradictory. Leave those out."
+        )
+    return Hypothesis(quantity, value, int(quantity.size == 1))
+
+
+def _constrained(constraints: Iterable[tuple[Expression, Array]], layout: Layout) -> Hypothesis:
+    """The hypothesis that each expression has its value."""
+    expressions, values = zip(*constraints, strict=True)
+    value = _finite(namespace(values).stack(values)) - np.array([x.constant for x in expressions])
+    if any(expression.curved for expression in expressions):
+        return _of_function(curved(expressions, layout), value)
+    matrix = np.array([expression.row for expression in expressions])
+    quantity, value = _independent(matrix, value)
+    direction = np.sign(matrix[0] @ np.sign(quantity.matrix[0])) if len(matrix) == 1 else 0
+    return Hypothesis(quantity, value, int(direction))
 
 
 def _finite(value: Array) -> Array:
@@ -58,8 +88,8 @@ def _finite(value: Array) -> Array:
 
 def _rows_of(
     hypothesis: Any, layout: Layout, within: Layout | None = None
-) -> Iterator[tuple[Array, Array]]:
-    """The coefficients and the value of each constraint in a dict, or in a dict `within` it."""
+) -> Iterator[tuple[Expression, Array]]:
+    """The expression and the value of each constraint in a dict, or in a dict `within` it."""
     for key, given in hypothesis.items():
         if within is not None:
             entry = _part(within, key)
@@ -70,18 +100,16 @@ def _rows_of(
         if isinstance(given, Mapping):
             yield from _rows_of(given, layout, entry)
             continue
-        matrix: Array
         if positions is None:
-            row, shift = parse_expression(key, layout.names)
-            matrix = row[None]
+            rows = [parse_expression(key, layout.names)]
         else:
-            matrix, shift = selection(tuple(positions), layout.size).matrix, 0.0
-        values = real_numbers(given, f"the value of {key!r}").reshape(-1) - shift
-        if len(values) not in (1, len(matrix)):
+            rows = [*map(Expression, np.asarray(selection(tuple(positions), layout.size).matrix))]
+        values = real_numbers(given, f"the value of {key!r}").reshape(-1)
+        if len(values) not in (1, len(rows)):
             raise ValueError(
-                f"{key!r} has size {len(matrix)}, but its hypothesised value has {len(values)}."
+                f"{key!r} has size {len(rows)}, but its hypothesised value has {len(values)}."
             )
-        yield from ((row, values[j % len(values)]) for j, row in enumerate(matrix))
+        yield from ((row, values[j % len(values)]) for j, row in enumerate(rows))
 
 
 def _part(layout: Layout, key: Any) -> Layout:
@@ -92,7 +120,7 @@ def _part(layout: Layout, key: Any) -> Layout:
     return parts[key]
 
 
-def _independent(matrix: np.ndarray, value: Array) -> tuple[Quantity, Array]:
+def _independent(matrix: np.ndarray, value: Array) -> tuple[Linear, Array]:
     """The constraints less the redundant ones, as a selection where they only fix parameters."""
     rows, columns = np.nonzero(matrix)
     if np.array_equal(rows, np.arange(len(matrix))) and len(set(columns)) == len(columns):

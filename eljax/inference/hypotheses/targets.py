@@ -12,8 +12,9 @@ import numpy as np
 from eljax.base.pytree import Array, record, replace, static
 from eljax.base.tracing.dataflow import elements_read
 from eljax.base.tracing.program import Program, trace
+from eljax.inference.hypotheses.expressions import Expression
 from eljax.inference.hypotheses.layout import Layout
-from eljax.inference.hypotheses.strings import list_names, parse_expression
+from eljax.inference.hypotheses.strings import as_written, list_names, parse_expression
 from eljax.likelihoods.quantities import Linear, Nonlinear, Quantity
 
 
@@ -82,6 +83,8 @@ def nonlinear(function: Callable[[Any], Any], layout: Layout) -> Nonlinear:
             "place of NumPy and `math`, and no `if` on a parameter."
         ) from error
     except TypeError as error:
+        if "string indexing" in str(error):
+            raise TypeError(_indexed_by_name(layout)) from error
         shapes = layout.assemble(f"<array of shape {shape}>" for shape in layout.shapes)
         error.add_note(f"The function is given `params`: {shapes}. {list_names(layout.names)}")
         raise
@@ -97,6 +100,22 @@ def nonlinear(function: Callable[[Any], Any], layout: Layout) -> Nonlinear:
     if not size or not involved.size:
         raise ValueError("The function returns nothing that depends on the parameters.")
     return Nonlinear(_OfParams(program, layout), involved, size)
+
+
+def curved(expressions: Sequence[Expression], layout: Layout) -> Nonlinear:
+    """The quantity with a value for each expression, less its constant."""
+    vector = Layout.vector(layout.names)
+    return nonlinear(lambda theta: [each.varying(theta) for each in expressions], vector)
+
+
+def _indexed_by_name(layout: Layout) -> str:
+    first, last = as_written(layout.names[0]), as_written(layout.names[-1])
+    example = f"{last} / {first}" if layout.size > 1 else f"exp({first})"
+    return (
+        "The function indexes an array of parameters by name, but an array goes by position, as "
+        f"in `p[0]`. To use names, write a string: `fit.confint({example!r})`, or "
+        f"`fit.test({example + ' = 1'!r})`. {list_names(layout.names)}"
+    )
 
 
 def _refuse_bad_index(function: Callable[..., Any], layout: Layout) -> None:
@@ -173,8 +192,9 @@ def _targets_of(item: Any, layout: Layout) -> list[Target]:
     positions = find_positions(item, layout)
     if positions is not None:
         return [Target(layout.names[j], selection((j,), layout.size)) for j in positions]
-    row, shift = parse_expression(item, layout.names)
-    quantity = linear(row[None])
+    expression = parse_expression(item, layout.names)
+    quantity = curved([expression], layout) if expression.curved else linear(expression.row[None])
+    shift = expression.constant
     return [Target(item.strip(), _combine([quantity], [0], shift) if shift else quantity)]
 
 

@@ -17,7 +17,7 @@ from eljax.inference.hypotheses.layout import coordinates
 from eljax.inference.hypotheses.targets import Target, together
 from eljax.inference.results import plots
 from eljax.inference.results.intervals import inversion_status
-from eljax.inference.results.tables import Result, Table, bootstrap_notes, percent
+from eljax.inference.results.tables import Result, Table, bootstrap_notes, method_title, percent
 from eljax.likelihoods.base import TIE, Likelihood
 from eljax.likelihoods.quantities import Linear, Quantity
 
@@ -33,7 +33,7 @@ class Region(Result):
     """A region for two quantities. It keeps the fit's data, which `contains` needs.
 
     `boundary` has the edge of every part and hole, with a row of NaN between them. `n_failed`
-    counts a bootstrap's failed resamples.
+    counts a bootstrap's failed resamples. An empty region has area 0, and only NaN for an edge.
 
     >>> x = np.random.default_rng(0).exponential(size=(30, 2))
     >>> region = el.mean(x).region(method="wald")
@@ -79,15 +79,18 @@ class Region(Result):
         plots.require_one(np.shape(self.status))
         label = self._kind() if label is None else label
         label = f"{label} (unbounded)" if float(self.area) == np.inf else label
+        label = f"{label} (empty)" if np.isnan(self.boundary).all() and self.ok else label
         return plots.draw_region(ax, self.names, *to_host((self.boundary, self.estimate)), label)
 
     def _kind(self) -> str:
-        return f"{percent(self.level)}{questions.method_name(self.method)}"
+        return f"{percent(self.level)}{method_title(questions.method_name(self.method))}"
 
     def _table(self) -> Table:
         columns = {"area": self.area, "critical_value": self.critical_value, "status": self.status}
         title = f"{self._kind()} region for {' and '.join(self.names)}"
         notes = bootstrap_notes(self.n_failed, self.critical_value)
+        if not np.ndim(self.status) and self.ok and np.isnan(self.boundary).all():
+            notes += ("No pair is accepted: the data reject the equations themselves.",)
         return Table(title, columns, np.shape(self.status), notes=notes)
 
 
@@ -134,6 +137,7 @@ def find_region(procedure: Procedure, targets: Sequence[Target], level: Array) -
     boundary, area, critical, estimate = (nan_unless_ok(status, x) for x in found)
     if not is_traced(boundary):  # a fixed shape may have been filled up with repeats
         boundary = boundary[np.append(True, (boundary[1:] != boundary[:-1]).any(axis=1))]
+        boundary = boundary[:1] if np.isnan(boundary).all() else boundary
     numbers = boundary, area, critical, status, reference.n_failed, level, estimate
     return Region(*numbers, procedure.likelihood, quantity, names, procedure.method)
 

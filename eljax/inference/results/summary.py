@@ -1,17 +1,17 @@
 """The table of estimates, intervals and p-values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from eljax.base.pytree import Array, record, static
+from eljax.base.pytree import Array, namespace, record, static, to_host
 from eljax.base.status import nan_unless_ok, worst
 from eljax.inference import questions
 from eljax.inference.calibration.procedure import Procedure
 from eljax.inference.hypotheses.targets import Target
 from eljax.inference.results.intervals import one_interval, piece_notes, raise_for_rows
-from eljax.inference.results.tables import Result, Table, bootstrap_notes, percent
+from eljax.inference.results.tables import Result, Table, bootstrap_notes, method_title, percent
 from eljax.inference.results.tests import Test, statistic_at
 from eljax.likelihoods.quantities import Quantity
 
@@ -19,6 +19,8 @@ from eljax.likelihoods.quantities import Quantity
 @record
 class Summary(Result):
     """Each parameter's estimate, standard error, interval, and the test that it is zero.
+
+    `lags`, `bandwidth` and `first_stage` are the fit's.
 
     >>> x = np.random.default_rng(0).exponential(size=30)
     >>> list(el.mean(x).summary().to_frame().columns)
@@ -42,13 +44,16 @@ class Summary(Result):
     method: str = static()
     calibration: str = static()
     notes: tuple[str, ...] = static()
+    lags: Array | None = None
+    bandwidth: Array | None = None
+    first_stage: dict[str, Array] | None = None
 
     def _table(self) -> Table:
         keys = ("estimate", "se", "low", "high", "statistic", "pvalue", "status")
         stack, test = np.shape(self.level), self.overidentification
         title = "Empirical likelihood" + ("" if stack else f", {int(self.nobs):,} observations")
         notes = [
-            f"{percent(self.level)}{self.method} intervals and tests of zero, "
+            f"{percent(self.level)}{method_title(self.method)} intervals and tests of zero, "
             f"calibrated by {self.calibration}."
         ]
         if test is not None and not stack:
@@ -56,10 +61,33 @@ class Summary(Result):
                 f"Over-identification: statistic {float(test.statistic):.4g} on {test.df} df, "
                 f"chi-square p-value {float(test.pvalue):.4g}."
             )
-        notes += piece_notes(self.names, self.pieces)
+        notes += () if stack else self._design_notes()
+        notes += piece_notes(self.names, self.pieces, self.ok)
         notes += bootstrap_notes(self.n_failed, self.critical_value)
         columns = {key: getattr(self, key) for key in keys}
         return Table(title, columns, stack, self.names, (*notes, *self.notes))
+
+    def _design_notes(self) -> Iterator[str]:
+        if self.first_stage:
+            each = (f"{float(f):.4g} for {name}" for name, f in self.first_stage.items())
+            yield f"First-stage robust F: {', '.join(each)}."
+        if self.lags is not None:
+            yield f"The rows are in time order, and the number of lags is {int(self.lags)}."
+        if self.bandwidth is not None:
+            yield f"The indicator is smoothed with a bandwidth of {float(self.bandwidth):.4g}."
+
+
+def standard_errors(procedure: Procedure, targets: Sequence[Target], own: Array) -> Array:
+    """Each target's, by the delta method. `own` has those of the parameters."""
+
+    def error(quantity: Quantity) -> Array:
+        if quantity.selects:
+            return own[quantity.involved[0]]
+        root, _ = to_host(questions.influence(procedure.likelihood, quantity, method="wald"))
+        return (root**2).sum() ** 0.5
+
+    errors = [error(target.quantity) for target in targets]
+    return namespace(errors).stack(errors)
 
 
 def summarise(

@@ -9,7 +9,8 @@ import numpy as np
 from eljax.base.pytree import Array, is_traced
 from eljax.base.status import Status, is_ok
 
-_MOST_ROWS = 60
+# A table is shortened beyond so many replicates, or so many names, as predictions may have.
+_MOST_ROWS, _MOST_NAMES = 60, 500
 _ROWS_AT_EACH_END = 5
 
 
@@ -45,7 +46,7 @@ class Table(NamedTuple):
             return labels + [_format(key, values[number]) for key, values in columns.items()]
 
         header = [""] * len(index) + list(columns)
-        if count <= _MOST_ROWS or not self.replicates:
+        if count <= (_MOST_ROWS if self.replicates else _MOST_NAMES):
             return len(index), [header, *map(row, range(count))]
         first, last = range(_ROWS_AT_EACH_END), range(count - _ROWS_AT_EACH_END, count)
         return len(index), [header, *map(row, first), ["..."] * len(header), *map(row, last)]
@@ -65,6 +66,11 @@ def percent(level: Array) -> str:
     """A level for a title, with a space after it. Nothing if replicates differ in theirs."""
     levels = np.unique(level)
     return f"{100 * levels[0]:.10g}% " if len(levels) == 1 else ""
+
+
+def method_title(name: str) -> str:
+    """A method's name, for a title."""
+    return name.replace("anderson_rubin", "Anderson–Rubin")
 
 
 def bootstrap_notes(n_failed: Array | None, critical: Array | float = 0.0) -> tuple[str, ...]:

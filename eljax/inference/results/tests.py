@@ -8,18 +8,22 @@ import numpy as np
 from eljax.base.errors import raise_on_failure
 from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
-from eljax.inference import questions
+from eljax.inference import questions, sides
 from eljax.inference.calibration.procedure import Procedure
 from eljax.inference.calibration.references import ChiSquare, Reference, check_level
+from eljax.inference.hypotheses.forms import Hypothesis
 from eljax.inference.hypotheses.layout import Layout
 from eljax.inference.results import plots
-from eljax.inference.results.tables import Result, Table, bootstrap_notes
+from eljax.inference.results.tables import Result, Table, bootstrap_notes, method_title
 from eljax.likelihoods.quantities import Quantity
 
 
 @record
 class Test(Result):
     """A statistic, its degrees of freedom and its p-value.
+
+    Against a one-sided `alternative`, the statistic is negative if the estimate is on the null's
+    side.
 
     >>> x = np.random.default_rng(0).exponential(size=30)
     >>> test = el.mean(x).test([1.0])
@@ -37,6 +41,7 @@ class Test(Result):
     df: int = static()
     layout: Layout = static()
     title: str = static()
+    alternative: str = static(default="two-sided")
 
     @property
     def params(self) -> Any:
@@ -74,14 +79,16 @@ class Test(Result):
         if against not in ("limit", "chi2"):
             raise ValueError(f'`against` must be "limit" or "chi2", not {against!r}.')
         test, axes = to_host(self), tuple(range(np.ndim(self.status)))
+        chi2: Reference = ChiSquare(None, self.df)
+        chi2 = chi2 if self.alternative == "two-sided" else sides.Symmetric(chi2)
         if axes:
             observed = test.statistic[test.ok]
             limit = jax.tree.map(lambda leaf: _typical(leaf[test.ok]), test.reference)
         elif test.null_statistics is not None:
-            observed, limit = test.null_statistics, ChiSquare(None, self.df)
+            observed, limit = test.null_statistics, chi2
         else:
             raise ValueError("A Q-Q plot needs the tests from `el.simulate`, or a bootstrap.")
-        limit = ChiSquare(None, self.df) if against == "chi2" else limit
+        limit = chi2 if against == "chi2" else limit
         count = len(observed)
         # Every point of the upper tail is drawn, and enough of the rest.
         ranks = np.unique(count - np.geomspace(1, count, 2000).round().astype(int))
@@ -95,7 +102,8 @@ class Test(Result):
         if self.chi2_weights is not None and not np.ndim(self.status):
             notes.append(f"Weights: {', '.join(f'{w:.4g}' for w in np.asarray(self.chi2_weights))}")
         notes += bootstrap_notes(self.n_failed)
-        title = f"{self.title}, calibrated by {self.reference.name}"
+        against = f" against {self.alternative!r}" * (self.alternative != "two-sided")
+        title = f"{self.title}{against}, calibrated by {self.reference.name}"
         columns["status"] = self.status
         return Table(title, columns, np.shape(self.status), notes=tuple(notes))
 
@@ -132,20 +140,31 @@ def statistic_at(
     return statistic, theta, status if invalid is None else worst(status, invalid), weights
 
 
-def run_test(procedure: Procedure, layout: Layout, quantity: Quantity, value: Array) -> Test:
+def run_test(
+    procedure: Procedure, layout: Layout, hypothesis: Hypothesis, alternative: str
+) -> Test:
     """The test that a quantity has a value."""
-    statistic, theta, status, weights = statistic_at(procedure, quantity, value)
+    (quantity, value, direction), side = hypothesis, sides.read_side(alternative, procedure)
+    if side and not direction:
+        raise ValueError(
+            f"The `alternative` {alternative!r} is for one quantity, but the hypothesis has "
+            "several constraints. Test them one at a time."
+        )
+    procedure, side = procedure.about(quantity), side * direction
+    statistic, theta, status, weights = statistic_at(sides.signed(procedure, side), quantity, value)
     if not is_traced(status) and status:  # before a bootstrap is spent on it
         procedure.check(status, "The test")
-    reference = procedure.reference(quantity, weights)
+    reference = sides.reference_for(procedure, side, quantity, weights)
     statistic, pvalue, status = _judge(statistic, status, reference)
     if is_traced(status) or status:
         procedure.check(status, "The test")
         theta = nan_unless_ok(status, theta)
         if quantity.size < layout.size:  # outside the hull, no value of the rest is the best
             theta = namespace(status, theta).where(status == 0, theta, np.nan)
-    title = f"{questions.method_name(procedure.method).capitalize()} test"
-    return Test(statistic, pvalue, status, theta, reference, quantity.size, layout, title)
+    name = method_title(questions.method_name(procedure.method))
+    df = quantity.size + questions.spare_df(procedure.likelihood, procedure.method)
+    title = f"{name[0].upper()}{name[1:]} test"
+    return Test(statistic, pvalue, status, theta, reference, df, layout, title, alternative)
 
 
 def run_overidentification(procedure: Procedure, layout: Layout) -> Test:
