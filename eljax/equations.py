@@ -16,7 +16,18 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array
 
-__all__ = ["correlation", "glm", "iv", "linear", "logistic", "mean", "poisson", "variance"]
+__all__ = [
+    "correlation",
+    "glm",
+    "iv",
+    "linear",
+    "logistic",
+    "mean",
+    "poisson",
+    "rq",
+    "smoothed_indicator",
+    "variance",
+]
 
 
 def mean(mu: Array, x: Array) -> Array:
@@ -65,6 +76,27 @@ def iv(beta: Array, x: Array, y: Array, z: Array) -> Array:
     [2.0, 6.0]
     """
     return jnp.asarray(z) * (y - _predictor(beta, x))
+
+
+def smoothed_indicator(u: Array, bandwidth: Array | float) -> Array:
+    """Φ(u / bandwidth), to use in place of `u >= 0`. Φ is the normal distribution function.
+
+    >>> el.equations.smoothed_indicator(np.array([-9.0, 0.0, 9.0]), 1.0).round(6).tolist()
+    [0.0, 0.5, 1.0]
+    """
+    return jax.lax.erfc(jnp.asarray(u) * (-math.sqrt(0.5) / bandwidth)) / 2
+
+
+def rq(
+    beta: Array, x: Array, y: Array, q: Any, bandwidth: Array | float, z: Array | None = None
+) -> Array:
+    """The smoothed equations of the regression at quantile `q`, with instruments `z` if given.
+
+    >>> el.equations.rq([1.0, 1.0], [1.0, 2.0], 3.0, 0.25, 0.1).tolist()
+    [0.25, 0.5]
+    """
+    below = smoothed_indicator(_predictor(beta, x) - y, bandwidth)
+    return jnp.asarray(x if z is None else z) * (below - q)
 
 
 def logistic(beta: Array, x: Array, y: Array) -> Array:

@@ -7,35 +7,42 @@ from typing import Any
 import numpy as np
 
 from eljax.base.errors import CAUSES
-from eljax.base.pytree import Array, is_traced
-from eljax.base.status import Status, first_status, is_ok
+from eljax.base.pytree import Array, is_traced, namespace, to_host
+from eljax.base.status import Status, is_ok, worst
 from eljax.inference.fit import Fit, make_fit
 from eljax.inference.hypotheses.layout import Layout
-from eljax.inputs.containers import aligned, as_labels
-from eljax.inputs.options import Options
-from eljax.inputs.rows import Prepared, bucket, prepare
-from eljax.likelihoods.moments.criteria import CRITERIA
+from eljax.inputs.containers import aligned
+from eljax.inputs.options import ROW_KEYWORDS, TWO_WAY, Options
+from eljax.inputs.rows import Prepared, prepare
+from eljax.inputs.sampling import make_units, most_lags, must_refuse, read_rows, with_lags
 from eljax.likelihoods.moments.equations import Equations
-from eljax.likelihoods.moments.likelihood import Moments, fit_moments
+from eljax.likelihoods.moments.likelihood import Moments, fit_moments, values_at_estimate
 from eljax.likelihoods.moments.on_host import fit_on_host
-from eljax.likelihoods.moments.statistic import MomentStatistic
-from eljax.likelihoods.moments.units import Clusters, Units
+from eljax.likelihoods.moments.statistic import MomentStatistic, as_divergence
+from eljax.likelihoods.moments.units import Strata, Units, automatic_lags
 
 _SINGULAR_CLUSTERS = (
     ". With `cluster=`, each parameter must rest on at least two clusters: a predictor that marks "
-    "one cluster, as its fixed effect does, has no variance to estimate. Drop it, or subtract "
-    "each cluster's means from the data"
+    "one cluster, as its fixed effect does, has no variance to estimate. Drop it, or sweep the "
+    'fixed effects out, as in "y ~ x | firm"'
 )
+# A longer list of strings is labels, of the wrong length, and not names of columns.
+_MOST_WAYS = 3
 
 
 @dataclasses.dataclass(slots=True)
 class CheckedInput:
-    """Checked and padded columns, with each row's cluster among `n_clusters` if there are any."""
+    """Checked and padded columns, and the `units` that their rows make up.
+
+    The weights of `data` are the rows' frequencies, and 0 for those without a sampling weight.
+    With `lags="auto"`, the units are the single times until `choose_lags` is called.
+    """
 
     data: Prepared
     options: Options
-    clusters: np.ndarray | None = None
+    units: Units
     n_clusters: int = 0
+    lags: Any = None
 
     @classmethod
     def of(
@@ -44,54 +51,73 @@ class CheckedInput:
         options: Options,
         n_equations: int,
         labels: Mapping[str, Sequence[str]] | None = None,
-        size: int | None = None,
-        keep: Collection[str] = (),
+        least: int | None = None,
+        **checks: Any,
     ) -> "CheckedInput":
-        """The sample of `columns`, whose pandas indices the caller has aligned."""
-        if options.cluster is not None:
-            columns = {**columns, "cluster": as_labels(options.cluster, "cluster")[0]}
-        data = prepare(
-            columns,
-            freq_weights=options.freq_weights,
-            nan_policy=options.nan_policy,
-            min_rows=n_equations + 1,
-            labels=labels,
-            size=size,
-            keep=keep,
-        )
-        if options.cluster is None:
-            return cls(data, options)
-        codes = data.columns.pop("cluster")
-        distinct, codes = np.unique(columns["cluster"] if is_traced(codes) else codes, False, True)
-        if np.isnan(distinct).any():
-            raise ValueError("`cluster` has missing labels. With traced data, drop them first.")
-        if len(distinct) <= n_equations:
-            raise ValueError(
-                f"Too few clusters: this model needs at least {n_equations + 1}, and `cluster` "
-                f"has {len(distinct)}."
-            )
-        return cls(data, options, codes.astype(np.int32), len(distinct))
+        """The sample of `columns`, whose pandas indices the caller has aligned.
+
+        It needs more units than equations, or else the `least` given. `checks` are `prepare`'s.
+        """
+        least = n_equations + 1 if least is None else least
+        checks |= {"min_rows": least, "labels": labels}
+        if not options.has_design:
+            checks |= {"freq_weights": options.freq_weights, "nan_policy": options.nan_policy}
+            data = prepare(columns, **checks)
+            return cls(data, options, Units(data.weights, once=data.unit_weights))
+        rows = read_rows(columns, options, **checks)
+        units, data = make_units(rows, options, least)
+        sample = cls(data, options, units)
+        if rows.cluster is not None:
+            sample.n_clusters = int(np.count_nonzero(np.bincount(np.asarray(units.codes))))
+        if options.lags is not None and not options.has_automatic_lags:
+            sample._use_lags(to_host(options.lags), n_equations)
+        return sample
 
     def __getitem__(self, name: str) -> Array:
         return self.data.columns[name]
 
+    @property
+    def clusters(self) -> Array | None:
+        """Each row's cluster, if there are any."""
+        return self.units.codes if self.n_clusters else None
+
+    @property
+    def weights(self) -> Array:
+        """How much each row counts in an estimate: its frequency times its sampling weight."""
+        return self.data.weights * (1.0 if self.units.weights is None else self.units.weights)
+
     def must_refuse(self, invalid: Any) -> bool:
         """Whether to raise on a check. A traced one cannot, and sets the status instead."""
-        if not is_traced(invalid):
-            return bool(invalid)
-        status = first_status((invalid, Status.INVALID_INPUT), otherwise=self.data.status)
-        self.data = self.data._replace(status=status)
-        return False
+        refused, self.data = must_refuse(invalid, self.data)
+        return refused
+
+    def choose_lags(self, values: Array) -> None:
+        """Follow Andrews' rule, given the equations at an estimate, with a column for each time."""
+        lags = to_host(automatic_lags(values, self.units.counts))
+        most = most_lags(self.units.size, len(values))
+        self._use_lags(namespace(lags, most).fmin(lags, most), len(values))
+
+    def _use_lags(self, lags: Array, n_equations: int) -> None:
+        self.units, self.data = with_lags(self.units, lags, n_equations, self.data)
+        self.lags = lags.astype(int)
+
+    def statistic(self, equations: Equations, rows: Any) -> MomentStatistic:
+        """The statistic of `equations` on `rows`, which are made of this sample's columns."""
+        divergence, adjusted = as_divergence(self.options.divergence), bool(self.options.adjusted)
+        return MomentStatistic(equations, rows, self.units, divergence, adjusted)
 
     def likelihood(self, equations: Equations, rows: Any, start: Array) -> Moments:
-        """The likelihood of `equations` on `rows`, which are made of this sample's columns."""
-        frequencies, options = self.data.weights, self.options
-        units = Units(frequencies, once=self.data.unit_weights)
-        if self.clusters is not None:
-            units = Clusters.of(self.clusters, frequencies, bucket(self.n_clusters))
-        criterion, settings = CRITERIA[options.divergence], options.settings
-        sample = MomentStatistic(equations, rows, units, criterion, bool(options.adjusted))
-        concrete = self.clusters is None and not is_traced((rows, frequencies))
+        """That statistic with its estimate."""
+        found = self._fitted(equations, rows, start)
+        if not self.options.has_automatic_lags or has_failed(found):
+            return found
+        self.choose_lags(values_at_estimate(found))
+        self.data = self.data._replace(status=worst(self.data.status, found.solution.status))
+        return self._fitted(equations, rows, start)
+
+    def _fitted(self, equations: Equations, rows: Any, start: Array) -> Moments:
+        sample, settings = self.statistic(equations, rows), self.options.settings
+        concrete = self.units.is_plain and not is_traced((rows, self.units.counts))
         found = fit_on_host(sample, settings) if concrete else None
         return found or fit_moments(sample, start, settings, self.data.status)
 
@@ -102,27 +128,33 @@ class CheckedInput:
         diagnose: Callable[[], None],
         evidence: Any,
         hint: Callable[[], str] = str,
+        **fields: Any,
     ) -> Fit:
         """The fit. After a failure, `diagnose` raises if it finds the cause in the input.
 
         It runs only if the arrays that it reads, `evidence`, are concrete. If it finds nothing,
-        the solver's status is raised, followed by `hint()`.
+        the solver's status is raised, followed by `hint()`. `fields` are the fit's own.
         """
         causes = None
         if has_failed(likelihood):
             if not is_traced((evidence, self.data.weights)):
                 diagnose()
             causes = {status: cause + hint() for status, cause in CAUSES.items()}
-            causes[Status.SINGULAR] += _SINGULAR_CLUSTERS * (self.clusters is not None)
-        return make_fit(likelihood, layout, rows=self.data.rows, notes=self.notes, causes=causes)
+            causes[Status.SINGULAR] += _SINGULAR_CLUSTERS * bool(self.n_clusters)
+        fields |= {"rows": self.data.rows, "notes": self.notes, "lags": self.lags}
+        return make_fit(likelihood, layout, causes=causes, **fields)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What a summary says about the variant of the likelihood."""
+        units, clusters = self.units, self.n_clusters
+        strata = len(np.unique(units.strata)) if isinstance(units, Strata) else 0
         notes = (
-            self.n_clusters and f"The equations are summed within {self.n_clusters} clusters.",
+            units.weights is not None and "The rows have sampling weights.",
+            clusters and f"The equations are summed within {clusters} clusters.",
+            strata and f"The sample was drawn within {strata} strata.",
             self.options.adjusted and "The likelihood is adjusted by an added point.",
-            CRITERIA[self.options.divergence].note,
+            as_divergence(self.options.divergence).note,
         )
         return tuple(note for note in notes if note)
 
@@ -135,14 +167,26 @@ def has_failed(likelihood: Moments) -> bool:
 
 def align(columns: Mapping[str, Any], options: Options) -> tuple[dict[str, Any], Options]:
     """The columns and the options that have rows, with pandas indices matched to the first."""
-    if options.freq_weights is None and options.cluster is None:
+    own = {key: x for key in ROW_KEYWORDS if (x := getattr(options, key)) is not None}
+    if not own:
         return aligned(columns), options
-    for keyword in ("freq_weights", "cluster"):
-        if isinstance(getattr(options, keyword), str):
+    for keyword, values in own.items():
+        if isinstance(values, str):
             raise TypeError(
-                f"`{keyword}` may name a column only in `el.fit` and with a formula. Here, pass "
-                "the column itself."
+                f"`{keyword}` may name a column only where the call has a frame of data. Here, "
+                "pass the column itself."
             )
-    given = aligned({**columns, "freq_weights": options.freq_weights, "cluster": options.cluster})
-    changes = {keyword: given.pop(keyword) for keyword in ("freq_weights", "cluster")}
+    if _is_two_way(options.cluster, next(iter(columns.values()))):
+        raise ValueError(TWO_WAY)
+    titles = {key: f"{key}=" if key in columns else key for key in own}
+    given = aligned({**columns, **{titles[key]: values for key, values in own.items()}})
+    changes = {keyword: given.pop(title) for keyword, title in titles.items()}
     return given, dataclasses.replace(options, **changes)
+
+
+def _is_two_way(cluster: Any, column: Any) -> bool:
+    """Whether `cluster` is several columns, or the names of several."""
+    if not isinstance(cluster, list | tuple):
+        return getattr(cluster, "shape", ())[1:] > (1,)
+    several = 1 < len(cluster) <= _MOST_WAYS and len(cluster) != len(column)
+    return several and all(isinstance(x, str) or np.shape(x) == (len(column),) for x in cluster)

@@ -7,14 +7,25 @@ import numbers
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypedDict, TypeVar
 
+import numpy as np
+
 from eljax.base.errors import require_x64
-from eljax.likelihoods.moments.criteria import CRITERIA
+from eljax.base.pytree import is_traced
+from eljax.inputs.containers import columns_of, is_frame, look_up
+from eljax.likelihoods.moments.statistic import as_divergence
 from eljax.solvers.settings import Settings, is_jaxopt
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # A first-order method needs far more steps than Newton's.
 _OPTIMIZER_STEPS = 20_000
+# The options that have a value for each row.
+ROW_KEYWORDS = ("freq_weights", "weights", "cluster", "strata")
+TWO_WAY = (
+    "Two-way clusters are not supported: `cluster` takes one label for each row. Cluster by one "
+    "of the factors or, for a panel, by time with `lags=`. For a cluster in each cell of two "
+    "factors, pass a list of pairs."
+)
 
 
 def make_settings(
@@ -48,18 +59,61 @@ class Options:
 
     freq_weights: Any = None
     nan_policy: str = "raise"
+    weights: Any = None
     cluster: Any = None
-    divergence: str = "el"
+    strata: Any = None
+    lags: Any = None
+    divergence: str | float = "el"
     adjusted: bool = False
     optimizer: Any = None
     max_steps: int | None = None
     tol: float | None = None
 
     def __post_init__(self) -> None:
-        if self.divergence not in (known := tuple(CRITERIA)):
-            raise ValueError(f"`divergence` must be one of {known}, not {self.divergence!r}.")
+        as_divergence(self.divergence)
         if self.adjusted not in (True, False):
             raise ValueError(f"`adjusted` must be True or False, not {self.adjusted!r}.")
+        if self.lags is not None:
+            self._check_lags()
+
+    def _check_lags(self) -> None:
+        lags = self.lags
+        is_number = np.ndim(lags) == 0 and (is_traced(lags) or _is_count(np.asarray(lags)))
+        if not (self.has_automatic_lags or is_number):
+            raise ValueError(f'`lags` must be a whole number from 0, or "auto", not {lags!r}.')
+        if self.has_lags and self.strata is not None:
+            raise ValueError(
+                "`strata` and `lags` cannot be combined: strata need units that were drawn "
+                "independently, and lags allow for units that depend on the last. Choose one."
+            )
+        if self.has_lags and self.freq_weights is not None and self.cluster is None:
+            raise ValueError(
+                "With `lags`, each row is one time, so `freq_weights` does not say when its "
+                "repeats were seen. Write them out as rows, or give their times in `cluster=`."
+            )
+
+    @property
+    def has_automatic_lags(self) -> bool:
+        return isinstance(self.lags, str) and self.lags == "auto"
+
+    @property
+    def has_lags(self) -> bool:
+        """Whether the rows may depend on earlier ones."""
+        return self.has_automatic_lags or is_traced(self.lags) or bool(self.lags)
+
+    @property
+    def has_design(self) -> bool:
+        """Whether the rows are other than independent and equally weighted."""
+        return any(x is not None for x in (self.weights, self.cluster, self.strata, self.lags))
+
+    def named_in(self, data: Any) -> "Options":
+        """The options, with the columns of `data` in place of their names."""
+        if isinstance(self.cluster, str) and "+" in self.cluster:
+            has_names = isinstance(data, Mapping) or is_frame(data)
+            if not has_names or self.cluster not in columns_of(data):
+                raise ValueError(TWO_WAY)
+        found = {key: look_up(getattr(self, key), data, key) for key in ROW_KEYWORDS}
+        return dataclasses.replace(self, **found)
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -75,13 +129,20 @@ class Options:
         return make_settings(self.max_steps, self.tol, self.optimizer)
 
 
+def _is_count(value: np.ndarray) -> bool:
+    return value.dtype.kind in "iuf" and bool(0 <= value < math.inf and value % 1 == 0)
+
+
 class Keywords(TypedDict, total=False):
     """`Options` as editors and type checkers read them, from `**options: Unpack[Keywords]`."""
 
     freq_weights: Any
     nan_policy: str
+    weights: Any
     cluster: Any
-    divergence: str
+    strata: Any
+    lags: Any
+    divergence: str | float
     adjusted: bool
     optimizer: Any
     max_steps: int | None

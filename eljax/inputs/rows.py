@@ -50,12 +50,13 @@ def prepare(
     labels: Mapping[str, Sequence[str]] | None = None,
     size: int | None = None,
     keep: Collection[str] = (),
+    quiet: bool = False,
 ) -> Prepared:
     """Check columns that have a row for each observation, and pad them if they are concrete.
 
     Arrays keep their dtypes, and other containers become float64. `labels` names the columns
     of a matrix in messages. `size` is the padded size, where several samples must share one.
-    The columns in `keep` may hold NaN.
+    The columns in `keep` may hold NaN. If `quiet`, a bad value in a column only sets the status.
     """
     if nan_policy not in ("raise", "omit"):
         raise ValueError(f'`nan_policy` must be "raise" or "omit" here, not {nan_policy!r}.')
@@ -75,8 +76,12 @@ def prepare(
         raise ValueError(
             f"`freq_weights` must be whole numbers from 0, but it holds {weights[bad][0]:g}. A "
             "weight of 2 means that the row was seen twice. Survey or sampling weights are not "
-            "counts: multiply the equations by them inside `el.fit` instead."
+            "counts: pass them as `weights=`."
         )
+    if quiet:
+        found = screen(arrays, weights, omit, min_rows, keep)
+        arrays, weights = pad(found.columns, found.weights, size)
+        return found._replace(columns=arrays, weights=weights)
     missing = _missing_rows(checked, omit, labels or {}, keep)
     if missing is not None:
         arrays = {name: array[~missing] for name, array in arrays.items()}
@@ -175,35 +180,39 @@ def screen(
 
 
 def as_samples(
-    samples: Any, by: Any = None, freq_weights: Any = None, nan_policy: str = "raise"
+    samples: Any,
+    by: Any = None,
+    freq_weights: Any = None,
+    nan_policy: str = "raise",
+    keyword: str = "freq_weights",
 ) -> dict[Any, tuple[Array, Array | None]]:
     """Each sample's values and weights, by label. `prepare` has yet to check them.
 
-    `samples` is a dict, a list, or an array with the labels in `by`. `freq_weights` has the
-    same form. `nan_policy` says what to do about a missing label.
+    `samples` is a dict, a list, or an array with the labels in `by`. The weights have the same
+    form, and messages call them `keyword`. `nan_policy` says what to do about a missing label.
     """
     if by is not None:
-        given = aligned({"samples": samples, "by": by, "freq_weights": freq_weights})
+        given = aligned({"samples": samples, "by": by, keyword: freq_weights})
         codes, labels = as_labels(given["by"], "by")
-        x, w = _numbers("samples", samples, given["freq_weights"])
-        common_length({"samples": x, "by": codes} | ({} if w is None else {"freq_weights": w}))
+        x, w = _numbers("samples", samples, given[keyword], keyword)
+        common_length({"samples": x, "by": codes} | ({} if w is None else {keyword: w}))
         _missing_rows({"by": codes}, nan_policy == "omit", {}, ())
         _require_rows(len(labels), 1, ["samples"])
         members = {label: np.flatnonzero(codes == code) for code, label in enumerate(labels)}
         return {k: (x[rows], None if w is None else w[rows]) for k, rows in members.items()}
     values = _by_label(samples, "samples")
     unweighted = dict.fromkeys(values)
-    weights = unweighted if freq_weights is None else _by_label(freq_weights, "freq_weights")
+    weights = unweighted if freq_weights is None else _by_label(freq_weights, keyword)
     if isinstance(freq_weights, list | tuple) and len(weights) == len(values):
         weights = dict(zip(values, freq_weights, strict=True))
     if set(weights) != set(values):
-        raise ValueError(f"`freq_weights` must have an entry for each of {list(values)}.")
-    return {k: _numbers(f"samples[{k!r}]", values[k], weights[k]) for k in values}
+        raise ValueError(f"`{keyword}` must have an entry for each of {list(values)}.")
+    return {k: _numbers(f"samples[{k!r}]", values[k], weights[k], keyword) for k in values}
 
 
-def _numbers(name: str, values: Any, weights: Any) -> tuple[Array, Array | None]:
-    x, w = aligned({name: values, "freq_weights": weights}).values()
-    return as_numbers(x, name), None if w is None else as_column(w, "freq_weights")
+def _numbers(name: str, values: Any, weights: Any, keyword: str) -> tuple[Array, Array | None]:
+    x, w = aligned({name: values, keyword: weights}).values()
+    return as_numbers(x, name), None if w is None else as_column(w, keyword)
 
 
 def _by_label(samples: Any, name: str) -> dict[Any, Any]:

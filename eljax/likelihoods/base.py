@@ -144,9 +144,29 @@ class Likelihood:
         """
         raise NotImplementedError
 
+    @property
+    def design_df(self) -> Array | None:
+        """With strata, the degrees of freedom of `true_cov_root`: the units less the strata."""
+        return None
+
+    def design_df_for(self, quantity: Quantity | None) -> Array | None:
+        """Those behind a quantity, or behind the spare equations. In a join, of their own parts."""
+        return self.design_df
+
+    @property
+    def spare_cov_roots(self) -> tuple[Array, Array] | None:
+        """None where `minimum` tends to a chi-square. Otherwise it tends to |B Z|², for normal Z.
+
+        This is then the pair of A and B, where A Z is the estimate's error.
+        """
+        return None
+
     def bartlett_constant(self, quantity: Quantity) -> Array:
         """The a for which the statistic is nearly (1 + a / n) times a chi-square."""
-        raise ValueError("The Bartlett calibration is for linear hypotheses on `el.mean` only.")
+        raise ValueError(
+            "The Bartlett calibration is for linear hypotheses on `el.mean` only, with no design, "
+            "adjustment or other divergence. Use `el.Bootstrap`."
+        )
 
     def bootstrap_population(self, rows: int | None) -> Self:
         """The likelihood, ready to be resampled so that its estimate is the truth.

@@ -3,20 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from eljax.base.errors import require_x64
-from eljax.base.pytree import Array, is_traced, namespace
+from eljax.base.pytree import Array, is_traced
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
 from eljax.inference.fit import Fit
 from eljax.inference.hypotheses.layout import Layout
 from eljax.inputs.columns import CheckedInput, align, has_failed
-from eljax.inputs.containers import aligned, column_names, look_up
+from eljax.inputs.containers import column_names
 from eljax.inputs.functions.data import Column, read_data
 from eljax.inputs.functions.diagnosis import check_start, diagnose, leaks_nan
 from eljax.inputs.functions.jumps import refuse_jumps, suspect_indicator
 from eljax.inputs.options import Options
-from eljax.inputs.rows import common_length, pad, prepare, screen
+from eljax.inputs.rows import common_length
 from eljax.likelihoods.moments.likelihood import log_ratio_at
 
 _LEAK = (
@@ -34,8 +32,11 @@ def fit(
     args: Any = (),
     freq_weights: Any = None,
     nan_policy: str = "raise",
+    weights: Any = None,
     cluster: Any = None,
-    divergence: str = "el",
+    strata: Any = None,
+    lags: Any = None,
+    divergence: str | float = "el",
     adjusted: bool = False,
     optimizer: Any = None,
     max_steps: int | None = None,
@@ -50,11 +51,17 @@ def fit(
             Columns that `g` never reads may hold anything.
         init: Where the search starts: an array, or a dict of numbers and arrays. `p` has its form.
         args: Further arrays for `g`. Changing their values compiles nothing.
-        freq_weights: How many times each row was seen, or the name of a column that says so.
+        freq_weights: How many times each row was seen. This, `weights`, `cluster` and `strata`
+            may be names of columns.
         nan_policy: "raise", "omit" to drop rows with a missing value in a column that is read, or
             "keep" to give `g` the NaN. Then its values and derivatives must still be finite.
-        cluster: Labels, or the name of a column of them. The equations are summed by cluster.
-        divergence: "el", "et" (exponential tilting) or "euclidean".
+        weights: Sampling weights at any scale, which multiply each row's equations. A row of
+            weight 0 is outside the domain, and may hold NaN.
+        cluster: A label for each row. The equations are summed by cluster.
+        strata: A label for each row. Clusters, or rows, were drawn within each stratum.
+        lags: For rows or sorted clusters in time order, how far their dependence reaches, or
+            "auto".
+        divergence: "el", "et" (exponential tilting), "euclidean", "etel", or Cressie and Read's γ.
         adjusted: Whether to add the point that keeps every hypothesis inside the convex hull.
         optimizer: An optax transformation or a jaxopt solver, to use in place of Newton's method.
         max_steps: The most iterations of each solver.
@@ -66,10 +73,9 @@ def fit(
     11.0
     """
     require_x64()
-    freq_weights = look_up(freq_weights, data, "freq_weights")
-    cluster = look_up(cluster, data, "cluster")
     policy = "raise" if nan_policy == "keep" else nan_policy
-    chosen = Options(freq_weights, policy, cluster, divergence, adjusted, optimizer, max_steps, tol)
+    design = freq_weights, policy, weights, cluster, strata, lags
+    chosen = Options(*design, divergence, adjusted, optimizer, max_steps, tol).named_in(data)
     layout = Layout.of(init)
     start = layout.flatten(init)
     equations, columns = read_data(g, layout, data, args)
@@ -85,7 +91,7 @@ def fit(
     keep = _kept(columns, nan_policy)
     labels = {column.name: names for column in columns if (names := column_names(column.values))}
     sample = CheckedInput.of(arrays, chosen, equations.size, labels, keep=keep)
-    rows, weights = [column.typed(sample[column.name]) for column in columns], sample.data.weights
+    rows, weights = [column.typed(sample[column.name]) for column in columns], sample.weights
     status = worst(sample.data.status, equations.check_indices(start, rows))
     sample.data = sample.data._replace(status=status)
     if keep and sample.must_refuse(leaks_nan(equations, start, rows)):
@@ -103,39 +109,50 @@ def log_ratio(
     data: Any,
     *,
     args: Any = (),
+    freq_weights: Any = None,
     nan_policy: str | None = None,
+    weights: Any = None,
+    cluster: Any = None,
+    strata: Any = None,
+    lags: Any = None,
+    divergence: str | float = "el",
     adjusted: bool = False,
 ) -> Array:
     """The log empirical likelihood ratio at `params`, with derivatives of any order.
 
     It is `-inf` outside the convex hull, with gradient zero, and NaN if an equation is. Without
-    a `nan_policy`, a missing value makes it NaN too. The arguments are those of `el.fit`.
+    a `nan_policy`, a missing value makes it NaN too. The arguments are those of `el.fit`, but
+    `lags` must be a number. `strata` change only a fit's calibration, and so nothing here.
 
     >>> x = np.array([0.0, 1, 3, 4, 9, 15, 16, 40])
     >>> float(el.log_ratio(lambda mean, x: x - mean, 41.0, x))
     -inf
     """
     require_x64()
+    quiet = nan_policy in (None, "keep")
+    design = freq_weights, nan_policy if nan_policy and not quiet else "raise", weights, cluster
+    chosen = Options(*design, strata, lags, divergence, bool(adjusted)).named_in(data)
+    if chosen.has_automatic_lags:
+        raise ValueError(
+            '`el.log_ratio` has no estimate from which to choose lags="auto". Fit the equations '
+            "once, and pass `lags=fit.lags`."
+        )
     layout = Layout.of(params)
     equations, columns = read_data(g, layout, data, args)
-    given = aligned({column.name: column.values for column in columns})
+    given, chosen = align({column.name: column.values for column in columns}, chosen)
     arrays = {column.name: column.numbers(given[column.name]) for column in columns}
     theta, keep = layout.flatten(params), _kept(columns, nan_policy)
-    if nan_policy in (None, "keep"):
-        checked = screen(arrays, None, False, 1, keep)
-    else:
-        size = common_length(arrays)
-        checked = prepare(arrays, nan_policy=nan_policy, min_rows=1, size=size)
-    arrays, weights = checked.columns, checked.weights
     # Padding pays where new sizes would compile, and a trace compiles for its own in any case.
-    if namespace(arrays, theta, equations) is np:
-        arrays, weights = pad(arrays, weights)
-    rows = [column.typed(arrays[column.name]) for column in columns]
-    status = worst(checked.status, equations.check_indices(theta, rows))
+    size = common_length(arrays) if is_traced((arrays, theta, equations)) else None
+    sample = CheckedInput.of(
+        arrays, chosen, equations.size, None, 1, size=size, keep=keep, quiet=quiet
+    )
+    rows = [column.typed(sample[column.name]) for column in columns]
+    status = worst(sample.data.status, equations.check_indices(theta, rows))
     if keep:
         leaks = leaks_nan(equations, theta, rows)
         status = first_status((leaks, Status.INVALID_INPUT), otherwise=status)
-    ratio = log_ratio_at(equations, theta, rows, weights, bool(adjusted))
+    ratio = log_ratio_at(sample.statistic(equations, rows), theta)
     return ratio if not is_traced(status) and is_ok(status) else nan_unless_ok(status, ratio)
 
 

@@ -114,31 +114,37 @@ def means(samples: Any, by: Any = None, **options: Unpack[Keywords]) -> Fit:
     """The mean of each of several independent samples. `options` are those of `el.fit`.
 
     `samples` is a dict from label to array, a list of arrays, or one array with its labels in
-    `by`. `freq_weights` has the same form. A parameter is named by its label, or `mean[label]`
-    where that is a number.
+    `by`. `freq_weights` and `weights` have the same form. A parameter is named by its label, or
+    `mean[label]` where that is a number.
 
     >>> fit = el.means({"a": [1.0, 2, 6], "b": [2.0, 4, 5, 9]})
     >>> fit.names, fit.estimate.tolist()
     (('a', 'b'), [3.0, 5.0])
     """
     chosen = Options.of(options)
-    if chosen.cluster is not None:
-        return _clustered_means(samples, by, chosen)
-    groups = as_samples(samples, by, chosen.freq_weights, chosen.nan_policy)
+    labelled = chosen.cluster is not None or chosen.strata is not None
+    if labelled or (chosen.has_lags and by is not None):
+        return _dependent_means(samples, by, chosen)
+    groups = weighted = as_samples(samples, by, chosen.freq_weights, chosen.nan_policy)
+    if chosen.weights is not None:
+        weighted = as_samples(samples, by, chosen.weights, chosen.nan_policy, "weights")
     names = {label: f"samples[{label!r}]" for label in groups}
     columns = {label: as_column(groups[label][0], name) for label, name in names.items()}
     shared = min(max(map(len, columns.values())), _SHARED_ROWS)
-    parts, rows = [], []
+    parts, rows, lags = [], [], []
     for label, name in names.items():
-        own = dataclasses.replace(chosen, freq_weights=groups[label][1])
+        weights = None if chosen.weights is None else weighted[label][1]
+        own = dataclasses.replace(chosen, freq_weights=groups[label][1], weights=weights)
         size = bucket(max(shared, len(columns[label])))
         sample = CheckedInput.of({name: columns[label][:, None]}, own, 1, size=size)
         parts.append(sample.likelihood(Mean(), sample[name], np.zeros(1)))
         if has_failed(parts[-1]) and not is_traced(sample[name]):
             refuse_constant(np.asarray(sample[name]), [name])
         rows.append(sample.data.rows)
+        lags.append(sample.lags)
     layout = _group_layout(list(groups))
-    return make_fit(Joined.of(parts), layout, rows=tuple(rows), notes=sample.notes)
+    each = namespace(lags).stack(lags) if chosen.has_automatic_lags else sample.lags
+    return make_fit(Joined.of(parts), layout, rows=tuple(rows), notes=sample.notes, lags=each)
 
 
 def _group_layout(labels: list[Any]) -> Layout:
@@ -146,10 +152,10 @@ def _group_layout(labels: list[Any]) -> Layout:
     return Layout.keyed(tuple(labels), tuple(names))
 
 
-def _clustered_means(samples: Any, by: Any, options: Options) -> Fit:
-    """A cluster may span groups, so they make one sample, regressed on its indicators."""
+def _dependent_means(samples: Any, by: Any, options: Options) -> Fit:
+    """A cluster, a stratum or a window may span groups, so they make one sample, regressed on dummies."""
     if by is None:
-        raise ValueError("With `cluster=`, give `samples` as one array and the groups in `by=`.")
+        raise ValueError("With `cluster=` or `strata=`, give `samples` as one array, with `by=`.")
     given, options = align({"samples": samples, "by": by}, options)
     codes, labels = as_labels(given["by"], "by")
     columns = {"samples": as_column(given["samples"], "samples"), "by": codes}
@@ -158,9 +164,11 @@ def _clustered_means(samples: Any, by: Any, options: Options) -> Fit:
 
     def diagnose() -> None:
         for code, label in enumerate(labels):
-            members = sample["by"] == code
-            if len(np.unique(np.asarray(sample.clusters)[members])) < 2:
-                raise ValueError(f"The group {label!r} needs at least 2 clusters.")
+            members = (sample["by"] == code) & (sample.weights > 0)
+            units = np.arange(len(members)) if sample.clusters is None else sample.clusters
+            if len(np.unique(units[members])) < 2:
+                kind = "clusters" if sample.n_clusters else "observations"
+                raise ValueError(f"The group {label!r} needs at least 2 {kind}.")
             refuse_constant(np.asarray(rows[1])[members, None], [f"samples[{label!r}]"])
 
     likelihood = sample.likelihood(LeastSquares(), rows, np.zeros(len(labels)))

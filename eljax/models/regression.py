@@ -81,7 +81,7 @@ def glm(
             )
     refuse_doubtful_response(sample, design.response, family == "binomial")
     rows = sample["X"], sample["y"], *(() if offset is None else (sample["offset"],))
-    start = glm_start(equations, rows, sample.data.weights)
+    start = glm_start(equations, rows, sample.weights)
     hint = (
         f". Under the {link} link the likelihood may be greatest where a row's mean is at its "
         "limit, and then the scores have no root. Try the family's default link"
@@ -113,7 +113,7 @@ def iv(
     sample = design.sample
     rows = x, _, z = sample["X"], sample["y"], sample["Z"]
     equations = JustInstrumented() if x.shape == z.shape else Instrumented()
-    start = two_stage(*rows, sample.data.weights)
+    start = two_stage(*rows, sample.weights)
     return _fit(design, equations, rows, start, lambda: _diagnose_iv(design))
 
 

@@ -51,17 +51,24 @@ class ChiSquare(Reference):
 
 @record
 class WeightedChiSquare(Reference):
-    """Σ wⱼ Zⱼ², for independent standard normal Zⱼ (Hjort, McKeague and Van Keilegom, 2009)."""
+    """Σ wⱼ Zⱼ², for independent standard normal Zⱼ (Hjort, McKeague and Van Keilegom, 2009).
+
+    Weights that rest on ν = `design_df` degrees of freedom put it over an independent χ²_ν / ν.
+    """
 
     weights: Array
-    name = "weighted chi-square"
+    design_df: Array | None = None
+
+    @property
+    def name(self) -> str:
+        return "weighted chi-square" if self.design_df is None else "the design's weighted F"
 
     def tail(self, statistic: Array) -> Array:
-        return tails.weighted_chi2_tail(statistic, self.weights)
+        return tails.weighted_chi2_tail(statistic, self.weights, self.design_df)
 
     def critical(self, level: Array) -> Array:
         df = self.weights.shape[-1]
-        if_equal = self.weights.mean(-1) * tails.chi2_critical(1 - level, df)
+        if_equal = self.weights.mean(-1) * tails.f_critical(1 - level, df, self.design_df)
         return if_equal if df == 1 else tails.invert(self.tail, 1 - level, if_equal)
 
 
@@ -75,13 +82,11 @@ class ScaledF(Reference):
 
     def tail(self, statistic: Array) -> Array:
         n, k = self.nobs, self.df
-        return tails.special(statistic, n).betainc(
-            (n - k) / 2, k / 2, (n - 1) / (n - 1 + statistic)
-        )
+        return tails.f_tail(statistic * (n - k) / (n - 1), k, n - k)
 
     def critical(self, level: Array) -> Array:
-        start = tails.chi2_critical(1 - level, self.df) + 0.0 * self.nobs
-        return tails.invert(self.tail, 1 - level, start)
+        n, k = self.nobs, self.df
+        return tails.f_critical(1 - level, k, n - k) * (n - 1) / (n - k)
 
 
 class _Simulated(Reference):

@@ -176,8 +176,8 @@ def _is_table(node: Any) -> bool:
 
 def _name(path: Any) -> str:
     named = len(path) == 1 and isinstance(getattr(path[0], "key", None), str)
-    # `prepare` has columns of its own by these two names.
-    if named and path[0].key not in ("freq_weights", "cluster"):
+    # `prepare` and `read_rows` have columns of their own by such names.
+    if named and path[0].key != "freq_weights" and not path[0].key.endswith("="):
         return path[0].key
     return "data" + jax.tree_util.keystr(path)
 

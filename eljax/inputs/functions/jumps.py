@@ -16,8 +16,8 @@ L = TypeVar("L", bound=Likelihood)
 
 _REMEDY = (
     "The equations must be continuous in the parameters, since an indicator has no derivative. "
-    "For a quantile use `el.quantile` or `el.censored.quantile`. Otherwise smooth it: replace "
-    "`x <= p` by `jax.nn.sigmoid((p - x) / bandwidth)`"
+    "For a quantile use `el.quantile`, `el.censored.quantile` or `el.rq`. Otherwise smooth it: "
+    "replace `x <= p` by `el.equations.smoothed_indicator(p - x, bandwidth)`"
 )
 # In standard errors. On a much longer segment, a scale parameter would pass through zero.
 _HALF_LENGTH = 2.5

@@ -1,6 +1,5 @@
 """A regression's response and matrices, from a formula or from arrays."""
 
-import dataclasses
 import sys
 from collections import ChainMap
 from collections.abc import Mapping
@@ -96,9 +95,8 @@ def _from_formula(
     offset = look_up(given.pop("offset", None), data, "offset")
     if given:
         raise TypeError(f"A formula names its own columns, so it takes no {quoted(given)}.")
-    named = {key: look_up(getattr(options, key), data, key) for key in ("freq_weights", "cluster")}
     table = {str(name): values for name, values in columns_of(data).items()}
     sides = parse(formula, list(table), most_responses=2 if model == "binomial" else 1)
     if ("Z" in sides) != (model == "iv"):
         raise ValueError('`el.iv` needs a bracket, as in "y ~ w + [x ~ z]", and only it takes one.')
-    return materialise(sides, table, scope, offset, dataclasses.replace(options, **named))
+    return materialise(sides, table, scope, offset, options.named_in(data))

@@ -1,5 +1,6 @@
 """From a formula and a frame to matrices: evaluate on all rows, choose the rows, then encode."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Mapping
@@ -16,7 +17,8 @@ from eljax.inputs.containers import as_labels, as_numbers, as_series, look_up, w
 from eljax.inputs.diagnosis import first_dependent
 from eljax.inputs.options import Options
 from eljax.inputs.regression.factors import MARK, Evaluator, read_code, variables_in
-from eljax.inputs.rows import as_column, common_length, prepare
+from eljax.inputs.rows import as_column, common_length
+from eljax.inputs.sampling import read_rows
 
 
 def materialise(
@@ -45,11 +47,10 @@ def materialise(
     evaluator = Evaluator(dict.fromkeys(table) | columns, scope, np.ones(length))
     values = {name: _factor(evaluator(code, name), name, index) for name, code in codes.items()}
     needed = evaluator.gaps | {name: _as_matrix(value) for name, value in values.items()} | extra
-    if options.cluster is not None:
-        needed["cluster="] = as_labels(options.cluster, "cluster")[0]
-    needed = {"data=": np.arange(length)} | needed
-    rows = prepare(needed, freq_weights=options.freq_weights, nan_policy=options.nan_policy)
-    counts = np.bincount(rows.columns["data="], rows.weights, length)
+    # Traced weights cannot choose rows.
+    known = dataclasses.replace(options, weights=None) if is_traced(options.weights) else options
+    rows = read_rows(needed, known)
+    counts = np.bincount(rows.positions, rows.in_domain, length)
     labels = {"y": [term.factors[0].expr.replace(MARK, "") for term in sides["y"]]}
     matrices = {"y": np.column_stack([_response(values[name], name) for name in labels["y"]])}
     if len(labels["y"]) == 2:

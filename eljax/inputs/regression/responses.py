@@ -6,7 +6,7 @@ import numpy as np
 
 from eljax.base.pytree import Array, is_traced, namespace
 from eljax.inputs.columns import CheckedInput
-from eljax.inputs.containers import as_labels
+from eljax.inputs.containers import as_series
 from eljax.inputs.options import Options
 from eljax.inputs.rows import are_counts, as_column, common_length
 
@@ -16,16 +16,24 @@ def one_row_for_each_outcome(
 ) -> tuple[dict[str, Array], dict[str, list[str]], Options]:
     """Each row twice: all with a response of 1 and their successes as weights, then all with 0."""
     response, given = " + ".join(labels["y"]), dict(columns)
-    if options.freq_weights is not None:
-        given["freq_weights"] = as_column(options.freq_weights, "freq_weights")
-    if options.cluster is not None:
-        given["cluster"] = as_labels(options.cluster, "cluster")[0]
-    length, counts = common_length(given), given.pop("y")
+    for key in ("freq_weights", "weights"):
+        if (values := getattr(options, key)) is not None:
+            given[key] = as_column(values, key)
+    named = {"cluster": options.cluster, "strata": options.strata}
+    named = {key: as_series(values, key) for key, values in named.items() if values is not None}
+    length, counts = common_length(given | named), given.pop("y")
     twice = {name: namespace(x).concatenate([x, x]) for name, x in given.items()}
-    repeats, cluster = twice.pop("freq_weights", np.ones(2 * length)), twice.pop("cluster", None)
-    xp = namespace(counts, repeats)
+    order = np.tile(np.arange(length), 2)
+    design = {key: values.take(order) for key, values in named.items()}
+    if options.has_lags:
+        design.setdefault("cluster", order)  # a row's trials share its time
+    repeats = twice.pop("freq_weights", np.ones(2 * length))
+    design["weights"] = twice.pop("weights", None)
+    is_outside = design["weights"] is not None and design["weights"] == 0
+    xp = namespace(counts, repeats, is_outside)
     missing = xp.tile(xp.isnan(counts).any(axis=1), 2)
-    counts = xp.where(missing | (repeats == 0), 1.0, counts.T.ravel())
+    counts = counts.T.ravel()
+    counts = xp.where(missing | (repeats == 0) | (is_outside & ~are_counts(counts)), 1.0, counts)
     valid = are_counts(counts)
     if not is_traced(valid) and not valid.all():
         raise ValueError(
@@ -35,7 +43,7 @@ def one_row_for_each_outcome(
     # A bad count or weight stays bad in the weights, which the sample checks.
     weights = xp.where(valid, xp.where(are_counts(repeats), counts, 1.0) * repeats, -1.0)
     twice["y"] = xp.where(missing, np.nan, np.repeat([1.0, 0.0], length))
-    options = dataclasses.replace(options, freq_weights=weights, cluster=cluster)
+    options = dataclasses.replace(options, freq_weights=weights, **design)
     return twice, labels | {"y": [response]}, options
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.compiled import signature
-from eljax.base.pytree import Array, record, replace, static
+from eljax.base.pytree import Array, namespace, record, replace, static
 from eljax.base.status import Status, worst
 from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline, Solution
 from eljax.likelihoods.join.parts import SideBySide, block_diagonal, grouped, joint_solution, pick
@@ -68,6 +68,30 @@ class Joined(SideBySide):
         return None if wilks else block_diagonal(self.each(root))
 
     @property
+    def spare_cov_roots(self) -> tuple[Array, Array] | None:
+        def roots(part: Likelihood) -> tuple[Array, Array]:
+            own, spare = part.true_cov_root, part.overidentification_df
+            own = part.solution.cov_root if own is None else own
+            whole = jax.scipy.linalg.block_diag(own, jnp.eye(spare))
+            return part.spare_cov_roots or (whole[: len(own)], whole[len(own) :])
+
+        if all(group.spare_cov_roots is None for group in self.groups):
+            return None
+        true, spare = zip(*self.each(roots), strict=True)
+        return block_diagonal(true), block_diagonal(spare)
+
+    def design_df_for(self, quantity: Quantity | None) -> Array | None:
+        """As if the parts were strata of one survey."""
+        groups = [pick(x, 0) for x in self.groups] if quantity is None else self._asked_groups
+        spare = np.repeat([group.overidentification_df > 0 for group in self.groups], self.counts)
+        if all(x.design_df is None for x in groups if quantity or x.overidentification_df):
+            return None
+        own = self.per_part(
+            lambda part: part.independent_units - 1 if part.design_df is None else part.design_df
+        )
+        return (own * (spare if quantity is None else self._involved(quantity))).sum()
+
+    @property
     def causes(self) -> Mapping[Status, str]:
         return dict(cause for part in self._asked_groups for cause in part.causes.items())
 
@@ -78,9 +102,7 @@ class Joined(SideBySide):
 
     def units_for(self, quantity: Quantity) -> Array:
         """The independent units of the parts that a quantity involves."""
-        owners = jnp.asarray(self._owners)[quantity.involved]
-        involved = (jnp.arange(len(self.sizes))[:, None] == owners).any(1)
-        return (involved * self.per_part(lambda part: part.independent_units)).sum()
+        return (self._involved(quantity) * self.per_part(lambda part: part.independent_units)).sum()
 
     def probabilities(self) -> tuple[Any, ...]:
         return self.nesting.unflatten(self.unstack(self.each(lambda part: part.probabilities())))
@@ -137,6 +159,11 @@ class Joined(SideBySide):
     def _owners(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    def _involved(self, quantity: Quantity) -> Array:
+        """Which parts have a parameter that the quantity involves."""
+        owners = namespace(quantity.involved).asarray(self._owners)[quantity.involved]
+        return (np.arange(len(self.sizes))[:, None] == owners).any(1)  # type: ignore[no-any-return]
+
     @property
     def _asked_groups(self) -> list[Any]:
         """A member of each group that the question involves."""
@@ -191,6 +218,6 @@ class Joined(SideBySide):
 
 def _treatment(group: Any) -> Any:
     """What parts must share for one search and one calibration to serve them all."""
-    if isinstance(group, StepLikelihood):
-        return None
-    return signature(group.settings), pick(group, 0).true_cov_root is None
+    part = pick(group, 0)
+    search = None if isinstance(group, StepLikelihood) else signature(group.settings)
+    return search, part.true_cov_root is None, part.design_df is None

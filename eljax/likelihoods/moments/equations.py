@@ -21,6 +21,10 @@ class Equations:
         """The vector of equations, for the flat parameter vector and one observation."""
         raise NotImplementedError
 
+    def start(self, guess: Array, rows: Any, weights: Array) -> Array:
+        """Where the search for the estimate starts. The arguments are as for `root`."""
+        return guess
+
     def root(self, rows: Any, weights: Array) -> Array | None:
         """The estimate in closed form, where there is one. It spares compiling a search.
 

@@ -4,7 +4,7 @@ from typing import Self
 
 import jax.numpy as jnp
 
-from eljax.base.pytree import Array, record
+from eljax.base.pytree import Array, record, replace
 from eljax.base.status import Status
 from eljax.likelihoods.base import Solution, forwarded
 from eljax.likelihoods.moments.estimation import FittedEquations, estimate
@@ -12,8 +12,9 @@ from eljax.likelihoods.moments.statistic import MomentStatistic
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.implicit import frozen
+from eljax.solvers.linalg import covariance_root, cross, dot
 from eljax.solvers.profile.problem import Rivals
-from eljax.solvers.roots import linearise, moments_of
+from eljax.solvers.roots import Linearisation, linearise, moments_of
 from eljax.solvers.search.roots import rival_roots
 from eljax.solvers.settings import Settings
 
@@ -25,6 +26,7 @@ class OwenLikelihood(SmoothLikelihood):
 
     nobs = forwarded("sample.units.nobs")
     independent_units = forwarded("sample.units.size")
+    design_df = forwarded("sample.units.design_df")
     expand = forwarded("sample.expand")
     statistic = forwarded("sample.statistic")
 
@@ -44,9 +46,9 @@ class MomentFit(FittedEquations, OwenLikelihood):
     dual_jacobian: Array
     least: Array | None = None
     rivals: Rivals | None = None
+    true_cov_root: Array | None = None
+    spare_cov_root: Array | None = None
 
-    true_cov_root = None
-    convex = forwarded("sample.equations.is_mean")
     evaluate = forwarded("sample.evaluate")
     screen = forwarded("sample.screen")
     row_gram = forwarded("sample.row_gram")
@@ -56,11 +58,13 @@ class MomentFit(FittedEquations, OwenLikelihood):
     def of(cls, sample: MomentStatistic, start: Array, settings: Settings) -> Self:
         """The maximum empirical likelihood fit."""
         equations, least, minimum, rivals = sample.equations, None, None, None
-        theta = equations.root(sample.rows, sample.units.per_row(sample.units.counts))
+        weights = sample.units.per_row(sample.units.counts)
+        theta = equations.root(sample.rows, weights)
         if theta is not None:
             local = linearise(moments_of, theta, sample)
             solution = Solution(theta, local.cov_root, local.status)
         else:
+            start = equations.start(start, sample.rows, weights)
             solution, local, least = estimate(sample, start, settings, equations.unique_root)
             if least is None and not equations.unique_root:
                 rivals = rival_roots(sample, solution.estimate, local)
@@ -71,7 +75,22 @@ class MomentFit(FittedEquations, OwenLikelihood):
             solution = solution._replace(status=status)
             dual, rivals = least.dual_solution, least.rivals
         slopes = frozen(local.projector.T)
-        return cls(sample, solution.checked(), settings, dual, slopes, minimum, rivals)
+        fit = cls(sample, solution.checked(), settings, dual, slopes, minimum, rivals)
+        if sample.units.design_df is None:
+            return fit
+        if theta is None and least is None:  # the search's own has no derivatives
+            local = linearise(moments_of, solution.estimate, sample)
+        true, spare = _design_roots(sample, solution.estimate, local)
+        return replace(fit, true_cov_root=true, spare_cov_root=None if least is None else spare)
+
+    @property
+    def convex(self) -> bool:
+        return self.sample.equations.is_mean and self.sample.divergence.is_maximum
+
+    @property
+    def spare_cov_roots(self) -> tuple[Array, Array] | None:
+        true, spare = self.true_cov_root, self.spare_cov_root
+        return None if true is None or spare is None else (true, spare)
 
     @property
     def overidentification_df(self) -> int:
@@ -79,3 +98,16 @@ class MomentFit(FittedEquations, OwenLikelihood):
 
     def origin(self) -> tuple[Multiplier, Array]:
         return self.dual_solution, self.dual_jacobian
+
+
+def _design_roots(
+    sample: MomentStatistic, theta: Array, local: Linearisation
+) -> tuple[Array, Array]:
+    """The design's root of the whitened total, parted into the estimate's share and the rest."""
+    values, units = sample.unit_values(theta), sample.units
+    white = dot(local.whitener, values)
+    deviations = units.cov_root(white)
+    root = covariance_root(cross(deviations, deviations))
+    basis = cross(dot(local.projector, values) * units.counts, white)
+    fitted = dot(basis, root)
+    return dot(local.cov_root, fitted), root - dot(basis.T, fitted)

@@ -1,6 +1,5 @@
 """Owen's (1990) and Qin and Lawless's (1994) likelihood for estimating equations."""
 
-import functools
 from typing import Any, Self
 
 import jax
@@ -10,13 +9,12 @@ from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, select, static
 from eljax.base.status import Status
 from eljax.likelihoods.base import Constrained, Likelihood
-from eljax.likelihoods.moments.criteria import CRITERIA
-from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.fitted import MomentFit
 from eljax.likelihoods.moments.plugin import plug_in
 from eljax.likelihoods.moments.statistic import MomentStatistic
 from eljax.likelihoods.moments.units import Units
 from eljax.likelihoods.quantities import Quantity
+from eljax.solvers.dual.divergences import DIVERGENCES
 from eljax.solvers.dual.resamples import MOST_SHARED_EQUATIONS, shared_statistic
 from eljax.solvers.linalg import cross, dot, whiten
 from eljax.solvers.search.policy import searching
@@ -41,14 +39,15 @@ class Moments(MomentFit):
 
     def at(self, theta: Array) -> tuple[Array, Array]:
         sample, few = self.sample, len(self.dual_jacobian) <= MOST_SHARED_EQUATIONS
-        if not (self.is_resample and few) or sample.adjusted:
+        if not (self.is_resample and few and sample.divergence.is_regular) or sample.adjusted:
             return super().at(theta)
-        values, rho = sample.values(theta), sample.criterion.rho
-        return shared_statistic(values, sample.counts, rho, self.settings)
+        return shared_statistic(
+            sample.values(theta), sample.counts, sample.divergence, self.settings
+        )
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
         sample, positive = self.sample, self.sample.equations.positive
-        has_hull = sample.criterion.has_hull and not sample.adjusted
+        has_hull = sample.divergence.has_hull and not sample.adjusted
         if not (positive and has_hull and quantity.selects):
             return super().constrain(quantity, value)
         # A summary tests a variance of zero, to which a search would crawl for hundreds of steps.
@@ -64,7 +63,7 @@ class Moments(MomentFit):
     def bartlett_constant(self, quantity: Quantity) -> Array:
         """DiCiccio, Hall and Romano's (1991), from the third and fourth moments."""
         sample, units = self.sample, self.sample.units
-        plain = sample.criterion.name == "el" and not sample.adjusted and type(units) is Units
+        plain = sample.divergence == DIVERGENCES["el"] and not sample.adjusted and units.is_plain
         if quantity.curved or not (sample.equations.is_mean and plain):
             return super().bartlett_constant(quantity)
         theta, shares = self.solution.estimate, units.counts / units.size
@@ -76,14 +75,14 @@ class Moments(MomentFit):
 
     def bootstrap_population(self, rows: int | None) -> Self:
         sample = self.sample
-        if rows is not None and type(sample.units) is Units:
+        if rows is not None and type(sample.units) is Units and sample.units.codes is None:
             kept = -(-rows // _TRIM_STEP) * _TRIM_STEP
             data, units = jax.tree.map(lambda x: x[..., :kept], (sample.rows, sample.units))
             sample = replace(sample, rows=data, units=units)
         if self.least is None:
             return replace(self, sample=sample)
         # Brown and Newey (2002). Only plain EL's masses are sure to be positive.
-        masses = self._unit_masses(replace(sample, criterion=CRITERIA["el"], adjusted=False))
+        masses = self._unit_masses(replace(sample, divergence=DIVERGENCES["el"], adjusted=False))
         return replace(self, sample=sample, resampling_probabilities=masses)
 
     def resample(self, key: Array) -> Self:
@@ -92,6 +91,8 @@ class Moments(MomentFit):
         # A failed refit is NaN, which fails whatever uses it. Without its status, a test that
         # fixes every parameter does not depend on the refit, and the compiler drops it.
         solution = refitted.solution._replace(status=jnp.int32(Status.CONVERGED))
+        # With one unit drawn from a stratum of two, a resample has no covariance of its own.
+        refitted = replace(refitted, true_cov_root=self.true_cov_root)
         return replace(refitted, solution=solution, is_resample=True)
 
     def _unit_masses(self, sample: MomentStatistic) -> Array:
@@ -110,13 +111,16 @@ def fit_moments(
     return replace(fit, solution=fit.solution.checked(status))
 
 
-@functools.partial(compiled, static_argnames=("adjusted",))
-def log_ratio_at(
-    equations: Equations, theta: Array, rows: Any, weights: Array, adjusted: bool
-) -> Array:
-    """log R at `theta`: −inf outside the hull, and NaN after a failure."""
-    sample = MomentStatistic(equations, _by_column(rows), Units(weights), adjusted=adjusted)
-    return -sample.solve(theta, Settings()).statistic / 2
+@compiled
+def values_at_estimate(fit: Moments) -> Array:
+    """The equations, with a column for each unit."""
+    return fit.sample.unit_values(fit.solution.estimate)
+
+
+@compiled
+def log_ratio_at(sample: MomentStatistic, theta: Array) -> Array:
+    """log R at `theta`, for a `sample` as in `fit_moments`: it is −inf outside the hull."""
+    return -replace(sample, rows=_by_column(sample.rows)).solve(theta, Settings()).statistic / 2
 
 
 def _by_column(rows: Any) -> Any:

@@ -75,6 +75,7 @@ class PluggedIn(Likelihood):
     independent_units = forwarded("part.independent_units")
     overidentification_df = forwarded("part.overidentification_df")
     minimum = forwarded("part.minimum")
+    design_df = forwarded("part.design_df")
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
         found = self.part.constrain(self._restrict(quantity), value)
@@ -108,6 +109,7 @@ def plug_in(whole: MomentFit, method: object, quantity: Quantity) -> PluggedIn:
 
     interest, own_root, own_status = part.solution
     solution = Solution(embed(interest), lift(own_root), worst(status, own_status))
+    cov_root = cov_root if whole.true_cov_root is None else whole.true_cov_root
     true_cov_root = cov_root if held.solved else lift(_influence(whole, part, held))
     return PluggedIn(part, embed, solution, true_cov_root)
 
@@ -140,4 +142,4 @@ def _influence(whole: MomentFit, part: MomentFit, held: Held) -> Array:
     slopes = jax.jacfwd(lambda x: dot(sample.unit_values(x), counts))(theta)[held.chosen]
     on_whole = -dot(cov_root, dot(whole.dual_jacobian.T, values))
     on_total = values[held.chosen] + dot(slopes.at[:, held.embed.involved].set(0.0), on_whole)
-    return -dot(part.solution.cov_root, dot(part.dual_jacobian.T, on_total)) * jnp.sqrt(counts)
+    return sample.units.cov_root(-dot(part.solution.cov_root, dot(part.dual_jacobian.T, on_total)))

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array, record, replace, static
-from eljax.likelihoods.moments.criteria import CRITERIA, Criterion
 from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.estimation import EquationStatistic
 from eljax.likelihoods.moments.units import Units, with_added_point
 from eljax.solvers.dual import maximum
+from eljax.solvers.dual.divergences import DIVERGENCES, Divergence, as_divergence
 from eljax.solvers.dual.expansion import evaluate_dual, expand_dual
-from eljax.solvers.dual.maximum import Dual, Multiplier, exact_multiplier, objective, row_scores
+from eljax.solvers.dual.maximum import Dual, Multiplier, exact_multiplier, row_scores
 from eljax.solvers.linalg import dot
 from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.roots import Linearisation, linearise, moments_of
@@ -20,13 +20,15 @@ from eljax.solvers.search.cells import Planes
 from eljax.solvers.search.estimates import Shifted, with_share
 from eljax.solvers.settings import Settings
 
+__all__ = ["MomentStatistic", "as_divergence"]
+
 # A row's equations count as parallel to their slope above this squared cosine.
 _PARALLEL = 0.99
 
 
 @record
 class MomentStatistic(EquationStatistic):
-    """−2 log R(θ) of Owen (2001), or another `criterion`, for equations gathered into `units`.
+    """−2 log R(θ) of Owen (2001), or another `divergence`, for equations gathered into `units`.
 
     The last axis of each leaf of `rows` runs over the rows.
     """
@@ -34,7 +36,7 @@ class MomentStatistic(EquationStatistic):
     equations: Equations
     rows: Any
     units: Units
-    criterion: Criterion = CRITERIA["el"]
+    divergence: Divergence = static(default=DIVERGENCES["el"])
     adjusted: bool = static(default=False)
     shift: Array | None = None
 
@@ -52,24 +54,25 @@ class MomentStatistic(EquationStatistic):
     @property
     def counts(self) -> Array:
         """How often each of the columns occurs."""
-        return jnp.append(self.units.counts, 1.0) if self.adjusted else self.units.counts
+        counts = self.units.counts
+        return jnp.append(counts, 1 / self.units.overlap) if self.adjusted else counts
 
     def solve(self, theta: Array, settings: Settings) -> Dual:
-        return maximum.maximise(self.values(theta), self.counts, self.criterion.rho, settings)
+        return maximum.maximise(self.values(theta), self.counts, self.divergence, settings)
 
     def expand(
         self, theta: Array, cov_root: Array, dual: Multiplier, dual_jacobian: Array, move: Array
     ) -> QuadraticModel:
-        guess, rho = dual._replace(value=dual.value + dot(dual_jacobian, move)), self.criterion.rho
+        guess, rho = dual._replace(value=dual.value + dot(dual_jacobian, move)), self.divergence
         return expand_dual(self.values, self.counts, theta, cov_root, guess, rho)
 
     def evaluate(self, theta: Array, dual: Multiplier) -> tuple[Array, Multiplier]:
-        return evaluate_dual(self.values(theta), self.counts, dual, self.criterion.rho)
+        return evaluate_dual(self.values(theta), self.counts, dual, self.divergence)
 
     def statistic(self, theta: Array, dual: Multiplier) -> Array:
-        values, counts, rho = self.values(theta), self.counts, self.criterion.rho
+        values, counts, rho = self.values(theta), self.counts, self.divergence
         multiplier = exact_multiplier(values, counts, dual, rho)
-        return objective(row_scores(values, counts, multiplier), counts, rho)
+        return rho.statistic(row_scores(values, counts, multiplier), counts)
 
     def cov_root_at(self, theta: Array) -> Array:
         return linearise(moments_of, theta, self).cov_root

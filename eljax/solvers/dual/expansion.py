@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from eljax.base.pytree import Array
 from eljax.solvers.dual.ascent import OwnColumns, ascend
 from eljax.solvers.dual.divergences import Divergence
-from eljax.solvers.dual.maximum import Multiplier, objective, row_scores
+from eljax.solvers.dual.maximum import Multiplier, row_scores
 from eljax.solvers.implicit import frozen
-from eljax.solvers.linalg import cross, dot, map_directions
+from eljax.solvers.linalg import cross, dot, eliminate, map_directions
 from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.shapes import CovRoot, Parameters, PerRow, Values, Vector
 
@@ -19,6 +19,8 @@ from eljax.solvers.shapes import CovRoot, Parameters, PerRow, Values, Vector
 _ROUGH_STEP, _MOST_STEPS = 0.1, 8
 # A user's optimizer compares values in its line search, so its solves get this goal and limit.
 _FINE = 1e-4, 24
+# A statistic that is not the dual's maximum depends more on what is left in the multiplier.
+_NESTED = 1e-3, 12
 
 
 def solve_warm(
@@ -34,13 +36,14 @@ def solve_warm(
     # The masses of a solution add up to at most the weights. A guess far from that is shrunk.
     lowest, total = z.min(), dot(weights, divergence.slope(z))
     near = (lowest > divergence.lowest) & (total < 4 * weights.sum())
-    shrink = jnp.where(near, 1.0, 0.9 / jnp.maximum(-lowest, 0.9))
+    safe = 0.9 * min(-divergence.lowest, 1.0)
+    shrink = jnp.where(near, 1.0, safe / jnp.maximum(-lowest, safe))
     white = OwnColumns.of(values, weights, guess.whitener)
     ascent = ascend(white, weights, shrink * z, divergence, goal, limit)
     multiplier = shrink * guess.value + dot(ascent.moved, guess.whitener)
     found = Multiplier(multiplier, dot(ascent.factor, guess.whitener))
     solved = (ascent.size <= goal) & (jnp.diagonal(ascent.factor) > 0).all()
-    value = jnp.where(solved, objective(ascent.z, weights, divergence), jnp.inf)
+    value = jnp.where(solved, divergence.statistic(ascent.z, weights), jnp.inf)
     error = jnp.where(ascent.separates, jnp.inf, ascent.size**2 * ascent.decrement)
     return found, ascent.z, value, error
 
@@ -49,10 +52,36 @@ def evaluate_dual(
     values: Values, weights: PerRow, guess: Multiplier, divergence: Divergence
 ) -> tuple[Array, Multiplier]:
     """The maximum (inf on failure) with its first derivative only, and the multiplier."""
-    found, _, value, _ = solve_warm(frozen(values), weights, guess, divergence, *_FINE)
-    z = row_scores(values, weights, found.value)
-    slope = 2 * dot(frozen(weights * divergence.slope(z)), z)
+    found, solved, value, _ = solve_warm(frozen(values), weights, guess, divergence, *_FINE)
+    if divergence.is_maximum:
+        z = row_scores(values, weights, found.value)
+        slope = 2 * dot(frozen(weights * divergence.slope(z)), z)
+    else:
+        found, lagrangian = _nested(frozen(values), weights, found, solved, divergence)
+        slope = lagrangian(values, found.value)
+        value = jnp.where(jnp.isfinite(value), frozen(slope), value)
     return value + jnp.where(jnp.isfinite(value), slope - frozen(slope), 0.0), found
+
+
+def _nested(
+    values: Values, weights: PerRow, found: Multiplier, z: PerRow, divergence: Divergence
+) -> tuple[Multiplier, Callable[[Array, Array], Array]]:
+    """The multiplier with an exact whitener, and a Lagrangian in the values and the multiplier.
+
+    That is the statistic plus the multiple of the dual's gradient that makes it stationary in λ,
+    so it has the envelope theorem, which the statistic itself lacks.
+    """
+    white = OwnColumns.of(values, weights, found.whitener)
+    whitener = dot(eliminate(white.gram(weights * divergence.curvature(z)))[0], found.whitener)
+    slope = dot(values, jax.grad(divergence.statistic)(z, weights))
+    multiples = dot(dot(whitener, slope), whitener)
+
+    def lagrangian(values: Values, multiplier: Vector) -> Array:
+        z = row_scores(values, weights, multiplier)
+        gradient = dot(values, weights * divergence.slope(z))
+        return divergence.statistic(z, weights) + dot(multiples, gradient)
+
+    return found._replace(whitener=whitener), lagrangian
 
 
 def expand_dual(
@@ -63,12 +92,16 @@ def expand_dual(
     guess: Multiplier,
     divergence: Divergence,
 ) -> QuadraticModel:
-    """The expansion of the maximum for the r × n `equations(theta)`.
+    """The expansion of the statistic for the r × n `equations(theta)`.
 
     The gradient is the envelope theorem's, and the Hessian a Schur complement (Owen, 2001, ch. 12).
     """
     values = equations(theta)
-    found, z, value, error = solve_warm(values, weights, guess, divergence)
+    if divergence.is_maximum:
+        found, z, value, error = solve_warm(values, weights, guess, divergence)
+    else:
+        found, z, value, error = solve_warm(values, weights, guess, divergence, *_NESTED)
+        found, lagrangian = _nested(values, weights, found, z, divergence)
     masses = weights * divergence.slope(z)
     curvatures = weights * divergence.curvature(z)
 
@@ -86,6 +119,16 @@ def expand_dual(
     concave = 2 * cross(scores * curvatures, scores)
     hessian = convex + second + second.T - concave
     dual_jacobian = dot(found.whitener.T, mixed)
-    return QuadraticModel(
-        value, 2 * dot(scores, masses), hessian, convex, concave, error, found, dual_jacobian
-    )
+    gradient = 2 * dot(scores, masses)
+    if not divergence.is_maximum:
+
+        def on_path(u: Vector) -> Array:
+            multiplier = found.value + dot(dual_jacobian, u)
+            return lagrangian(equations(theta + dot(cov_root, u)), multiplier)
+
+        zero, identity = jnp.zeros_like(gradient), jnp.eye(len(gradient))
+        (height, gradient), turn = jax.linearize(jax.value_and_grad(on_path), zero)
+        hessian = map_directions(lambda u: turn(u)[1], identity, values.size)
+        value = jnp.where(jnp.isfinite(value), height, value)
+        convex, concave = (x * (weights.sum() / masses.sum()) for x in (convex, concave))
+    return QuadraticModel(value, gradient, hessian, convex, concave, error, found, dual_jacobian)
