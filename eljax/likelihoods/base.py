@@ -110,6 +110,10 @@ class Likelihood:
         """The fitted mass on each row, in the order of the input, padding included."""
         raise NotImplementedError
 
+    def probabilities_at(self, theta: Array) -> Any:
+        """The `probabilities` of greatest likelihood at these parameters, or NaN if none fit."""
+        raise ValueError("`probabilities_under` is not available for this model.")
+
     @property
     def causes(self) -> Mapping[Status, str]:
         """Its own explanations of the statuses with which its searches fail."""

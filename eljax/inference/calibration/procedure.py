@@ -46,7 +46,8 @@ class Empirical:
         if not (traced := is_traced(values)) and not (values >= -1e-9).all():
             raise ValueError(
                 "`statistics` holds NaN or a negative number. Mend the replicates that failed, or "
-                "count them as `inf`, which keeps the test conservative."
+                "count them as `inf`, which keeps the test conservative. For a one-sided test, "
+                "give the statistics of the two-sided one."
             )
         self.statistics = values
         self.reference = Resampled(values, None) if traced else Tabulated.of(np.asarray(values))
@@ -77,7 +78,7 @@ class Procedure(NamedTuple):
                 f"The calibration {calibration!r:.80} is unknown. Use None, 'chi2', 'f', "
                 "'bartlett', `el.Bootstrap(seed=...)` or `el.Empirical(statistics)`."
             )
-        offered = ("profile", "wald", *likelihood.methods)
+        offered = ("profile", "wald", "anderson_rubin", *likelihood.methods)
         if method is not None and questions.method_name(method) not in offered:
             raise ValueError(
                 f"The method {method!r} does not apply to this fit. Those that do: "
@@ -107,7 +108,9 @@ class Procedure(NamedTuple):
         `weights` are those of the limit, or None under Wilks' theorem, if the caller knows.
         """
         likelihood, rows, method, calibration = self
-        df = likelihood.overidentification_df if quantity is None else quantity.size
+        df = likelihood.overidentification_df
+        if quantity is not None:
+            df = quantity.size + questions.spare_df(likelihood, method)
         if df == 0:
             return ChiSquare(None, 0)
         if isinstance(calibration, Bootstrap):

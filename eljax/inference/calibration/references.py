@@ -101,7 +101,8 @@ class _Simulated(Reference):
         return (self.statistics >= namespace(statistic).asarray(statistic)[..., None]).sum(-1)
 
     def tail(self, statistic: Array) -> Array:
-        return (1 + self._count_from(statistic / TIE)) / (self.statistics.shape[-1] + 1)
+        tied = namespace(statistic).minimum(statistic / TIE, statistic * TIE)  # it may have a sign
+        return (1 + self._count_from(tied)) / (self.statistics.shape[-1] + 1)
 
     def critical(self, level: Array) -> Array:
         ordered = self._ordered()

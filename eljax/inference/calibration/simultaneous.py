@@ -22,7 +22,7 @@ _SHARES = (np.arange(1, _BINS + 1) / _BINS) ** 2
 
 
 def common_critical(
-    procedure: Procedure, quantities: Sequence[Quantity], level: Array
+    procedure: Procedure, quantities: Sequence[Quantity], level: Array, one_sided: bool = False
 ) -> tuple[Array, Array | None]:
     """The value that all the statistics stay below with probability `level`, and `n_failed`."""
     likelihood, rows, method, calibration = procedure
@@ -39,39 +39,42 @@ def common_critical(
     elif calibration is not None:
         assumed = variances
     # A quantity without variance has a statistic of zero.
-    critical = _largest_square(roots / xp.sqrt(xp.where(assumed > 0, assumed, 1.0))[:, None], level)
+    roots = roots / xp.sqrt(xp.where(assumed > 0, assumed, 1.0))[:, None]
+    critical = _largest_square(roots, level, one_sided)
     if calibration in (None, "chi2", "bartlett"):
         return critical, None
     # These describe one statistic, so they are read at the level that each interval must have.
     return procedure.reference(quantities[0]).critical(1 - chi2_tail(critical, 1)), None
 
 
-def _largest_square(roots: Array, level: Array) -> Array:
+def _largest_square(roots: Array, level: Array, one_sided: bool) -> Array:
     """The quantile of max (rootsⱼ · Z)², for a standard normal Z. The rows may be dependent.
 
     Z is a direction times an independent length, whose square is a chi-square. The length is
-    integrated exactly, and the direction over a fixed set of points.
+    integrated exactly, and the direction over a fixed set of points. With `one_sided`, a
+    negative rootsⱼ · Z counts as zero.
     """
     dimension = min(roots.shape)
-    masses, largest = to_host(_shares(roots, _directions(dimension)))
+    masses, largest = to_host(_shares(roots, _directions(dimension), np.array(one_sided)))
 
     def tail(x: Array) -> Array:
         return (masses * chi2_tail(x / _SHARES, dimension)).sum()
 
-    one_alone = chi2_critical(1 - level, 1)
+    one_alone = chi2_critical((1 + one_sided) * (1 - level), 1)
     together = invert(tail, 1 - level, one_alone, masses)
     return largest * namespace(together).maximum(together, one_alone)
 
 
 @compiled
-def _shares(roots: Array, directions: Array) -> tuple[Array, Array]:
+def _shares(roots: Array, directions: Array, one_sided: Array) -> tuple[Array, Array]:
     """The distribution over `_SHARES` of max (rootsⱼ · direction)² / largest, and that largest."""
     largest = (roots**2).sum(-1).max()
     unit = roots / jnp.sqrt(jnp.where(largest > 0, largest, 1.0))
     if unit.shape[1] > len(unit):
         unit = covariance_root(unit @ unit.T)
     # Each point is shared between its two nearest bins, which keeps the result differentiable.
-    place = jnp.clip(jnp.abs(unit @ directions).max(0) * _BINS, 0, _BINS - 1e-9)
+    shares = unit @ directions
+    place = jnp.clip(jnp.where(one_sided, shares, jnp.abs(shares)).max(0) * _BINS, 0, _BINS - 1e-9)
     place = jnp.where(largest > 0, place, _BINS - 1e-9)
     below = place.astype(int)
     masses = jnp.zeros(_BINS + 1).at[below].add(below + 1 - place).at[below + 1].add(place - below)

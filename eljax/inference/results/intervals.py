@@ -177,7 +177,7 @@ def _common_critical(
         )
     if side and not is_traced(level) and level <= 0.5:
         raise ValueError("`simultaneous` one-sided limits need a `level` above 0.5.")
-    return common_critical(procedure, quantities, level)
+    return common_critical(procedure, quantities, level, bool(side))
 
 
 def plot_profile(procedure: Procedure, target: Target, level: Array, ax: Any) -> Any:

@@ -107,6 +107,10 @@ class Joined(SideBySide):
     def probabilities(self) -> tuple[Any, ...]:
         return self.nesting.unflatten(self.unstack(self.each(lambda part: part.probabilities())))
 
+    def probabilities_at(self, theta: Array) -> tuple[Any, ...]:
+        stacks = self.each(lambda part, own: part.probabilities_at(own), self.split(theta))
+        return self.nesting.unflatten(self.unstack(stacks))
+
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
         theta, statistic, status = jnp.asarray(self.solution.estimate), jnp.zeros(()), worst(0)
         for likelihood, own, positions, rows in self._questions(quantity, quantity.selects):

@@ -37,6 +37,12 @@ class Moments(MomentFit):
         mass = self.sample.units.per_row(self._unit_masses(self.sample))
         return mass / mass.sum()
 
+    def probabilities_at(self, theta: Array) -> Array:
+        units = self.sample.units
+        masses = self.sample.solve(theta, self.settings).probabilities
+        mass = units.per_row(masses[: len(units.counts)])
+        return mass / mass.sum()
+
     def at(self, theta: Array) -> tuple[Array, Array]:
         sample, few = self.sample, len(self.dual_jacobian) <= MOST_SHARED_EQUATIONS
         if not (self.is_resample and few and sample.divergence.is_regular) or sample.adjusted:
