@@ -182,7 +182,7 @@ def test_iv_puts_the_exogenous_first():
         (lambda: el.means({"u": A, "v": [2.0]}), "at least 2.*'v'"),
         (lambda: el.variance(A > 0), "two values"),
         (lambda: el.correlation(A, 3 - A), "`y` is a linear combination of `x`"),
-        (lambda: el.mean(A, weights=A), "Unknown keyword `weights`.*freq_weights"),
+        (lambda: el.mean(A, weight=A), "Unknown keyword `weight`.*freq_weights"),
         (lambda: el.mean(A, cluster=["all"] * 80), "Too few clusters"),
         (lambda: el.join([el.mean(A)] * 2), "the same fit"),
         (lambda: el.join({"u": A}), "takes fits"),

@@ -1,7 +1,7 @@
 """The steps that every moment model shares: from columns and options to a `Fit`."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np

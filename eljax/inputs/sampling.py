@@ -58,7 +58,7 @@ def read_rows(columns: Mapping[str, Any], options: Options, **checks: Any) -> Ro
         given, freq_weights=options.freq_weights, nan_policy=options.nan_policy, **checks
     )
     kept = data.columns.pop("position=")
-    positions = positions if is_traced(kept) else kept
+    positions = positions if is_traced(kept) else np.asarray(kept)
     cluster, strata = (
         np.nan_to_num(own[key][positions]).astype(np.int32) if key in own else None
         for key in ("cluster=", "strata=")

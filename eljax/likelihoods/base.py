@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from eljax.base.pytree import Array, namespace
@@ -157,13 +158,14 @@ class Likelihood:
         """Those behind a quantity, or behind the spare equations. In a join, of their own parts."""
         return self.design_df
 
-    @property
-    def spare_cov_roots(self) -> tuple[Array, Array] | None:
-        """None where `minimum` tends to a chi-square. Otherwise it tends to |B Z|², for normal Z.
+    def limit_roots(self) -> tuple[Array, Array]:
+        """A and B, for which the estimate's error tends to A Z and `minimum` to |B Z|².
 
-        This is then the pair of A and B, where A Z is the estimate's error.
+        Z is standard normal. By default the two are independent, and `minimum` a chi-square.
         """
-        return None
+        own = self.solution.cov_root if self.true_cov_root is None else self.true_cov_root
+        whole = jax.scipy.linalg.block_diag(own, np.eye(self.overidentification_df))
+        return whole[: len(own)], whole[len(own) :]
 
     def bartlett_constant(self, quantity: Quantity) -> Array:
         """The a for which the statistic is nearly (1 + a / n) times a chi-square."""

@@ -153,7 +153,7 @@ def _group_layout(labels: list[Any]) -> Layout:
 
 
 def _dependent_means(samples: Any, by: Any, options: Options) -> Fit:
-    """A cluster, a stratum or a window may span groups, so they make one sample, regressed on dummies."""
+    """Clusters, strata and windows may span groups, so those are dummies in one sample."""
     if by is None:
         raise ValueError("With `cluster=` or `strata=`, give `samples` as one array, with `by=`.")
     given, options = align({"samples": samples, "by": by}, options)

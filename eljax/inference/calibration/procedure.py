@@ -1,21 +1,31 @@
 """Choosing the distribution that a statistic is compared with."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from eljax.base.compiled import map_items, stack
+from eljax.base.compiled import compiled, map_items, stack
 from eljax.base.errors import raise_on_failure, require_x64
 from eljax.base.pytree import Array, is_traced, namespace, to_host
 from eljax.base.status import Status
 from eljax.inference import questions
-from eljax.inference.calibration import references
 from eljax.inference.calibration.bootstrap import Bootstrap
-from eljax.inference.calibration.references import ChiSquare, Reference, Resampled, Tabulated
+from eljax.inference.calibration.references import (
+    ChiSquare,
+    Reference,
+    Resampled,
+    ScaledF,
+    Tabulated,
+    WeightedChiSquare,
+)
 from eljax.inference.hypotheses.layout import real_numbers
 from eljax.likelihoods.base import Likelihood
 from eljax.likelihoods.quantities import Quantity
+from eljax.solvers.linalg import cross, dot, whiten
 
 T = TypeVar("T")
 
@@ -118,25 +128,53 @@ class Procedure(NamedTuple):
             return calibration.reference(likelihood, rows, quantities, method)
         if isinstance(calibration, Empirical):
             return calibration.reference
+        design_df = self.design_df([quantity])
         if calibration == "f":
+            # With strata it is Korn and Graubard's (1990) adjusted F.
             nobs = to_host(questions.count_units(likelihood, quantity)) * 1.0
+            nobs = nobs if design_df is None else design_df + 1
             if not is_traced(nobs) and nobs <= df:
                 raise ValueError(f"The F calibration needs more than {df} independent units.")
-            return references.ScaledF(nobs, df)
+            return ScaledF(nobs, df)
         if calibration == "bartlett":
             if quantity is None:
                 raise ValueError("The Bartlett calibration is for hypotheses on `el.mean` only.")
             factor = questions.bartlett_factor(likelihood, quantity, method=method)
             return ChiSquare(to_host(factor), df)
-        if calibration == "chi2" or quantity is None or method == "wald":
+        if calibration == "chi2":
             return ChiSquare(None, df)
-        if weights is _UNKNOWN and (method != "profile" or likelihood.true_cov_root is not None):
+        if method == "wald":
+            weights = None if design_df is None else np.ones(df)
+        elif quantity is None or questions.spare_df(likelihood, method):
+            plain = design_df is None and (quantity is None or likelihood.true_cov_root is None)
+            weights = None if plain else to_host(_spare_weights(likelihood, quantity))
+        elif weights is _UNKNOWN and (method != "profile" or likelihood.true_cov_root is not None):
             weights = to_host(questions.limit_weights(likelihood, quantity, method=method))
         has_wilks = weights is None or weights is _UNKNOWN
-        return ChiSquare(None, df) if has_wilks else references.WeightedChiSquare(weights)
+        return ChiSquare(None, df) if has_wilks else WeightedChiSquare(weights, design_df)
+
+    def design_df(self, quantities: Sequence[Quantity | None]) -> Array | None:
+        """With strata, the fewest degrees of freedom behind any of these questions."""
+        if questions.spare_df(self.likelihood, self.method):
+            quantities = [*quantities, None]
+        found = [x for x in map(self.likelihood.design_df_for, quantities) if x is not None]
+        # JAX cannot differentiate the F distribution in its degrees of freedom, even times zero.
+        found = jax.lax.stop_gradient(found) if is_traced(found) else found
+        return functools.reduce(namespace(found).minimum, found) if found else None
 
     def invert(self, quantity: Quantity, critical: Array) -> tuple[Any, Array]:
         """An interval or a region, and the estimate. The caller sees to an infinite `critical`."""
         xp = namespace(critical)
         usable = xp.where(xp.isfinite(critical), critical, np.float64(1.0))
         return to_host(questions.invert(self.likelihood, quantity, usable, method=self.method))
+
+
+@compiled
+def _spare_weights(likelihood: Likelihood, quantity: Quantity | None) -> Array:
+    """The weights in the limit of the least statistic, under a hypothesis or without one."""
+    (estimate, cov_root, _), df = likelihood.solution, likelihood.overidentification_df
+    true, spare = likelihood.limit_roots()
+    if quantity is not None:
+        jacobian, df = quantity.jacobian(estimate), df + quantity.size
+        spare = jnp.vstack([dot(whiten(dot(jacobian, cov_root))[0], dot(jacobian, true)), spare])
+    return jnp.maximum(jnp.linalg.eigvalsh(cross(spare, spare))[-df:], 0.0)

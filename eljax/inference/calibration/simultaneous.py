@@ -13,7 +13,7 @@ from eljax.base.pytree import Array, namespace, to_host
 from eljax.inference import questions
 from eljax.inference.calibration.bootstrap import Bootstrap
 from eljax.inference.calibration.procedure import Procedure
-from eljax.inference.calibration.tails import chi2_critical, chi2_tail, invert, special
+from eljax.inference.calibration.tails import chi2_tail, f_critical, f_tail, invert, special
 from eljax.likelihoods.quantities import Quantity
 from eljax.solvers.linalg import covariance_root
 
@@ -40,27 +40,28 @@ def common_critical(
         assumed = variances
     # A quantity without variance has a statistic of zero.
     roots = roots / xp.sqrt(xp.where(assumed > 0, assumed, 1.0))[:, None]
-    critical = _largest_square(roots, level, one_sided)
+    design_df = procedure.design_df(quantities) if calibration is None else None
+    critical = _largest_square(roots, level, one_sided, design_df)
     if calibration in (None, "chi2", "bartlett"):
         return critical, None
     # These describe one statistic, so they are read at the level that each interval must have.
     return procedure.reference(quantities[0]).critical(1 - chi2_tail(critical, 1)), None
 
 
-def _largest_square(roots: Array, level: Array, one_sided: bool) -> Array:
+def _largest_square(roots: Array, level: Array, one_sided: bool, design_df: Array | None) -> Array:
     """The quantile of max (rootsⱼ · Z)², for a standard normal Z. The rows may be dependent.
 
     Z is a direction times an independent length, whose square is a chi-square. The length is
     integrated exactly, and the direction over a fixed set of points. With `one_sided`, a
-    negative rootsⱼ · Z counts as zero.
+    negative rootsⱼ · Z counts as zero. With a `design_df`, Z is Student's t.
     """
     dimension = min(roots.shape)
     masses, largest = to_host(_shares(roots, _directions(dimension), np.array(one_sided)))
 
     def tail(x: Array) -> Array:
-        return (masses * chi2_tail(x / _SHARES, dimension)).sum()
+        return (masses * f_tail(x / _SHARES, dimension, design_df)).sum()
 
-    one_alone = chi2_critical((1 + one_sided) * (1 - level), 1)
+    one_alone = f_critical((1 + one_sided) * (1 - level), 1, design_df)
     together = invert(tail, 1 - level, one_alone, masses)
     return largest * namespace(together).maximum(together, one_alone)
 

@@ -67,24 +67,16 @@ class Joined(SideBySide):
         wilks = all(part.true_cov_root is None for part in self._asked_groups)
         return None if wilks else block_diagonal(self.each(root))
 
-    @property
-    def spare_cov_roots(self) -> tuple[Array, Array] | None:
-        def roots(part: Likelihood) -> tuple[Array, Array]:
-            own, spare = part.true_cov_root, part.overidentification_df
-            own = part.solution.cov_root if own is None else own
-            whole = jax.scipy.linalg.block_diag(own, jnp.eye(spare))
-            return part.spare_cov_roots or (whole[: len(own)], whole[len(own) :])
-
-        if all(group.spare_cov_roots is None for group in self.groups):
-            return None
-        true, spare = zip(*self.each(roots), strict=True)
+    def limit_roots(self) -> tuple[Array, Array]:
+        true, spare = zip(*self.each(lambda part: part.limit_roots()), strict=True)
         return block_diagonal(true), block_diagonal(spare)
 
     def design_df_for(self, quantity: Quantity | None) -> Array | None:
         """As if the parts were strata of one survey."""
-        groups = [pick(x, 0) for x in self.groups] if quantity is None else self._asked_groups
-        spare = np.repeat([group.overidentification_df > 0 for group in self.groups], self.counts)
-        if all(x.design_df is None for x in groups if quantity or x.overidentification_df):
+        groups = np.repeat(np.arange(len(self.groups)), self.counts)
+        spare = np.array([self.groups[index].overidentification_df > 0 for index in groups])
+        concerned = groups[spare if quantity is None else list(self.asked) or slice(None)]
+        if all(self.groups[index].design_df is None for index in np.unique(concerned)):
             return None
         own = self.per_part(
             lambda part: part.independent_units - 1 if part.design_df is None else part.design_df

@@ -87,10 +87,9 @@ class MomentFit(FittedEquations, OwenLikelihood):
     def convex(self) -> bool:
         return self.sample.equations.is_mean and self.sample.divergence.is_maximum
 
-    @property
-    def spare_cov_roots(self) -> tuple[Array, Array] | None:
+    def limit_roots(self) -> tuple[Array, Array]:
         true, spare = self.true_cov_root, self.spare_cov_root
-        return None if true is None or spare is None else (true, spare)
+        return super().limit_roots() if true is None or spare is None else (true, spare)
 
     @property
     def overidentification_df(self) -> int:

@@ -6,7 +6,7 @@ The multiplier λ maximises 2 Σ wᵢ ρ(zᵢ), where zᵢ = λᵀgᵢ (Newey an
 import dataclasses
 import math
 import numbers
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -66,11 +66,11 @@ class Divergence:
         """The share of a Newton step that is sure to gain, given its largest relative fall."""
         return 1 / (1 + fall)
 
-    def share(self, z: Array, change: Array, weights: Array, fall: Array) -> Array:
+    def share(self, z: Array, change: Array, weights: Array, fall: Array) -> jax.Array:
         """How much to take of the Newton step that makes this `change` to z."""
         return jnp.where(fall < 0.5, 1.0, self.damping(fall))
 
-    def separates(self, z: Array) -> Array | bool:
+    def separates(self, z: Array) -> Any:
         """Whether z proves that zero is outside the hull, where a step would not show it."""
         return False
 
@@ -95,7 +95,7 @@ class Truncated(Divergence):
         # Next to the kink, a mass can change much more than its z.
         return jnp.maximum(self.curvature(z), 1.0)
 
-    def share(self, z: Array, change: Array, weights: Array, fall: Array) -> Array:
+    def share(self, z: Array, change: Array, weights: Array, fall: Array) -> jax.Array:
         before, promised = self.value(z), dot(weights * self.slope(z), change)
         slack = _ROUNDING * dot(weights, jnp.abs(before))
 
