@@ -10,6 +10,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from eljax.base.collector import collector_paused
+
 T = TypeVar("T")
 
 # On a CPU an equation holds about 8 kB and at most 0.2 maps: in all, 0.8 GB and 20,000 maps.
@@ -36,7 +38,8 @@ def cached(key: Hashable, make: Callable[[], tuple[T, int]]) -> T:
     """The program for `key`. `make` gives it and its size, and the longest unused make room."""
     entry = _entries.get(key)
     if entry is None:
-        value, size = make()
+        with collector_paused():
+            value, size = make()
         entry = _Entry(value, _OVERHEAD + size, next(_clock))
         with _lock:
             _entries[key] = entry

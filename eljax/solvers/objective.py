@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, Protocol
 
+from eljax.base.compiled import compiled
 from eljax.base.pytree import Array
 from eljax.solvers.search.cells import Planes
 
@@ -50,3 +51,9 @@ class Objective(Protocol):
 
     def planes(self, theta: Array, directions: Array) -> Planes | None:
         """Where each row's equations vanish, at `theta + u @ directions`, if there are rows."""
+
+
+@compiled
+def expand(objective: Objective, *at: Any) -> QuadraticModel:
+    """`objective.expand`, traced once for all the searches on data of one shape."""
+    return objective.expand(*at)

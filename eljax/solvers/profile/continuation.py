@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from eljax.base.pytree import Array, select
 from eljax.base.status import first_status
 from eljax.solvers.linalg import dot
-from eljax.solvers.objective import GAVE_UP
+from eljax.solvers.objective import GAVE_UP, expand
 from eljax.solvers.profile.local_model import ConstraintPath, LocalModel, model_from
 from eljax.solvers.profile.newton import run_newton
 from eljax.solvers.profile.problem import Problem
@@ -64,7 +64,7 @@ class Controls(NamedTuple):
     abandon: Callable[[Iterate], Array] = lambda _: jnp.bool_(False)
     # From s and a local standard error in s to the longest steps back and forward. With it, no
     # step crosses a hill of the profile that may rise above the goal.
-    longest: Callable[[Array, Array], tuple[Array, Array]] | None = None
+    longest: jax.tree_util.Partial | None = None
 
 
 class _Carried(NamedTuple):
@@ -102,8 +102,8 @@ def continuation(
         trial = theta + dot(here.cov_root, bent), here.dual_solution, dot(here.to_last_root, bent)
         if start is not None:
             trial = select(start.wanted, (start.theta, start.dual_solution, 0 * bent), trial)
-        expansion = objective.expand(
-            trial[0], here.cov_root, trial[1], here.dual_jacobian, trial[2]
+        expansion = expand(
+            objective, trial[0], here.cov_root, trial[1], here.dual_jacobian, trial[2]
         )
         there = model_from(quantity, trial[0], here, expansion)
         verdict = judge_step(iterate, there, path, settings.tol, controls.longest is not None)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from eljax.base.compiled import compiled
 from eljax.base.pytree import Array
 from eljax.solvers.linalg import cross, dot, eliminate, pseudo_inverse, standard_errors, whiten
 from eljax.solvers.objective import QuadraticModel
@@ -115,6 +116,7 @@ class LocalModel(NamedTuple):
         return dot(self.gradient + dot(self.hessian, step) / 2, step)
 
 
+@compiled
 def model_at_estimate(
     quantity: Any,
     theta: Parameters,
@@ -133,6 +135,7 @@ def model_at_estimate(
     )
 
 
+@compiled
 def model_from(
     quantity: Any, theta: Parameters, last: LocalModel, expansion: QuadraticModel
 ) -> LocalModel:

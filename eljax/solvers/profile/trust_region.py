@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
+from eljax.base.compiled import compiled
 from eljax.base.pytree import Array
 from eljax.solvers.linalg import dot, standard_errors
 from eljax.solvers.profile.local_model import ConstraintPath, LocalModel, length
@@ -115,6 +116,7 @@ def _may_hide_rejection(
     return (step > 0) & (first <= ceiling) & (fall < 0) & (top > ceiling)
 
 
+@compiled
 def propose_step(
     state: Iterate,
     path: ConstraintPath,

@@ -185,7 +185,7 @@ def _explore(
             return settled | ((iterate.taken > 2 * PATIENCE) & (iterate.lowest > goal))
 
         path = ConstraintPath(origin.level, heading[None], goal)
-        longest = functools.partial(_longest, problem, chart, heading)
+        longest = jax.tree_util.Partial(_longest, problem, chart, heading)
         controls = Controls(problem.settings.max_steps, is_pointless, longest)
         end = past_kinks(problem, path, solve_locally(problem, path, controls, start, known))
         ceiling = goal + _AT_GOAL * (end.ending != Ending.ABANDONED)

@@ -6,11 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from eljax.base.collector import collector_paused
 from eljax.base.tracing.evaluator.control import Meter, OverBudget
 from eljax.base.tracing.evaluator.plan import plan, to_numpy
 
 # Seconds that XLA takes for any program, and for each of its equations.
-_COMPILING, _COMPILING_EACH = 0.1, 3.5e-4
+_COMPILING, _COMPILING_EACH = 0.1, 5e-4
 # However cheap its calls are, a loop has compiled after this many.
 MOST_EVALUATIONS = 50
 
@@ -31,7 +32,8 @@ class Tiers:
             self.evaluations += 1
             traced, meter = self.jitted.trace(*leaves), Meter(self.budget)
             try:
-                results = self._program(traced.jaxpr)(meter, *leaves)
+                with collector_paused():
+                    results = self._program(traced.jaxpr)(meter, *leaves)
                 return jax.tree.unflatten(traced.out_tree, results)
             except OverBudget:
                 self.budget = 0
