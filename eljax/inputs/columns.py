@@ -128,12 +128,13 @@ class CheckedInput:
         diagnose: Callable[[], None],
         evidence: Any,
         hint: Callable[[], str] = str,
+        notes: tuple[str, ...] = (),
         **fields: Any,
     ) -> Fit:
         """The fit. After a failure, `diagnose` raises if it finds the cause in the input.
 
         It runs only if the arrays that it reads, `evidence`, are concrete. If it finds nothing,
-        the solver's status is raised, followed by `hint()`. `fields` are the fit's own.
+        the solver's status is raised, followed by `hint()`. `notes` and `fields` are the model's.
         """
         causes = None
         if has_failed(likelihood):
@@ -141,7 +142,8 @@ class CheckedInput:
                 diagnose()
             causes = {status: cause + hint() for status, cause in CAUSES.items()}
             causes[Status.SINGULAR] += _SINGULAR_CLUSTERS * bool(self.n_clusters)
-        fields |= {"rows": self.data.rows, "notes": self.notes, "lags": self.lags}
+        notes = (*notes, *self.notes)
+        fields |= {"rows": self.data.rows, "notes": notes, "lags": self.lags}
         return make_fit(likelihood, layout, causes=causes, **fields)
 
     @property

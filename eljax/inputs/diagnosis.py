@@ -37,9 +37,11 @@ def refuse_constant(values: np.ndarray, names: Sequence[str]) -> None:
         )
 
 
-def refuse_collinear(matrix: np.ndarray, names: Sequence[str], kind: str) -> None:
+def refuse_collinear(
+    matrix: np.ndarray, names: Sequence[str], kind: str, tol: float = _COLLINEAR
+) -> None:
     """Refuse columns that are linearly dependent. `kind` says what they are, in the plural."""
-    found = first_dependent(matrix)
+    found = first_dependent(matrix, tol)
     if found is None:
         return
     column, others = found

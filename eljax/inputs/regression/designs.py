@@ -38,12 +38,19 @@ def callers_variables() -> Mapping[str, Any]:
 
 
 def read_design(
-    formula: Any, data: Any, scope: Any, keywords: Any, model: str = "", **arrays: Any
+    formula: Any,
+    data: Any,
+    scope: Any,
+    keywords: Any,
+    model: str = "",
+    copies: int = 1,
+    **arrays: Any,
 ) -> Design:
     """The design of a formula and a frame, or of a response and a matrix in their places.
 
-    `arrays` are "y", "X", "Z" and "offset". A `model` that is "iv" has instruments, and one that
-    is "binomial" may have counts as its response.
+    `arrays` are "y", "X", "Z" and "offset". A `model` that is "iv" has instruments and "rq" may,
+    "lm" and "iv" may have fixed effects, and "binomial" may have counts as its response. The
+    model has so many `copies` of the equations.
     """
     options, given = Options.of(keywords), {k: x for k, x in arrays.items() if x is not None}
     if isinstance(formula, str):
@@ -64,7 +71,7 @@ def read_design(
             f"{n_equations} instruments, {quoted(labels['Z'])}. Exogenous predictors count as "
             "their own instruments, and each endogenous one needs at least one more."
         )
-    sample = CheckedInput.of(columns, options, n_equations, labels)
+    sample = CheckedInput.of(columns, options, copies * n_equations, labels)
     return Design(sample, labels, labels["X"], labels["y"][0])
 
 
@@ -97,6 +104,13 @@ def _from_formula(
         raise TypeError(f"A formula names its own columns, so it takes no {quoted(given)}.")
     table = {str(name): values for name, values in columns_of(data).items()}
     sides = parse(formula, list(table), most_responses=2 if model == "binomial" else 1)
-    if ("Z" in sides) != (model == "iv"):
-        raise ValueError('`el.iv` needs a bracket, as in "y ~ w + [x ~ z]", and only it takes one.')
+    if ("Z" in sides) != (model == "iv") and model != "rq":
+        raise ValueError(
+            '`el.iv` needs a bracket, as in "y ~ w + [x ~ z]", and only it and `el.rq` take one.'
+        )
+    if "|" in sides and model not in ("lm", "iv"):
+        raise ValueError(
+            "Fixed effects after a bar can be swept out of linear models only: `el.lm` and "
+            "`el.iv`. For a factor with few levels, write `C(name)` among the predictors."
+        )
     return materialise(sides, table, scope, offset, options.named_in(data))

@@ -16,6 +16,7 @@ from eljax.inputs.columns import align
 from eljax.inputs.containers import as_labels, as_numbers, as_series, look_up, why_not_numbers
 from eljax.inputs.diagnosis import first_dependent
 from eljax.inputs.options import Options
+from eljax.inputs.regression.effects import Effects, cells
 from eljax.inputs.regression.factors import MARK, Evaluator, read_code, variables_in
 from eljax.inputs.rows import as_column, common_length
 from eljax.inputs.sampling import read_rows
@@ -25,16 +26,19 @@ def materialise(
     sides: Mapping[str, SimpleFormula], table: Any, scope: Any, offset: Any, options: Options
 ) -> tuple[dict[str, Array], dict[str, list[str]], Options]:
     """The matrices, with NaN in the rows that are not used, their labels, and aligned options."""
+    effects = sides.get("|", ())
+    sides = {key: side for key, side in sides.items() if key != "|"}
     factors = [x for side in sides.values() for term in side for x in term.factors]
     factors = [x for x in factors if x.eval_method.value != "literal"]
     codes = {x.expr.replace(MARK, ""): read_code(x) for x in factors}
-    names = variables_in(codes.values())
+    swept = {x.expr: read_code(x) for term in effects for x in term.factors}
+    names = variables_in([*codes.values(), *swept.values()])
     used = {name: look_up(name, table, name) for name in names if name in table}
     if not used:
         raise ValueError(f"The formula uses none of the data's columns, which are {list(table)}.")
     length = len(next(iter(used.values())))
     used |= {x: scope[x] for x in names if x not in table and _has_rows(scope.get(x), length)}
-    if is_traced((used, offset, options.freq_weights)):
+    if is_traced((used, offset, options.freq_weights, options.weights if effects else None)):
         raise TypeError("A formula needs concrete data. Under a trace, pass arrays: `el.lm(y, X)`.")
     given, options = align({**used, "offset=": offset}, options)
     columns = {name: _variable(given[name], name) for name in used}
@@ -47,6 +51,14 @@ def materialise(
     evaluator = Evaluator(dict.fromkeys(table) | columns, scope, np.ones(length))
     values = {name: _factor(evaluator(code, name), name, index) for name, code in codes.items()}
     needed = evaluator.gaps | {name: _as_matrix(value) for name, value in values.items()} | extra
+    levels = {name: _codes(evaluator(code, name), name, index) for name, code in swept.items()}
+    fixed = {
+        str(term).replace(MARK, ""): cells([levels[x.expr] for x in term.factors])
+        for term in effects
+    }
+    if fixed and options.cluster is None:
+        options = _clustered_by(next(iter(fixed.values())), options)
+    needed = fixed | needed
     # Traced weights cannot choose rows.
     known = dataclasses.replace(options, weights=None) if is_traced(options.weights) else options
     rows = read_rows(needed, known)
@@ -66,7 +78,47 @@ def materialise(
     for key in list(sides)[1:]:
         terms = SimpleFormula([*dict.fromkeys([*exogenous, *sides[key]])], _ordering="none")
         matrices[key], labels[key] = _encode(terms, context, counts > 0)
+    if fixed:
+        weights = np.bincount(
+            rows.positions, rows.in_domain * (1 if rows.weights is None else rows.weights), length
+        )
+        _sweep(matrices, labels, fixed, weights)
     return matrices | extra, labels, options
+
+
+def _codes(value: Any, name: str, index: Any) -> np.ndarray:
+    """The codes of a fixed effect, whose values are labels even if they are numbers."""
+    _require_index(value, name, index)
+    return as_labels(getattr(value, "__wrapped__", value), name)[0]
+
+
+def _clustered_by(codes: np.ndarray, options: Options) -> Options:
+    if options.has_lags:
+        raise ValueError(
+            "With fixed effects, `lags` needs the time of each row. Give it as `cluster=`, as in "
+            'cluster="year".'
+        )
+    return dataclasses.replace(options, cluster=codes)
+
+
+def _sweep(matrices: Any, labels: Any, fixed: dict[str, np.ndarray], weights: np.ndarray) -> None:
+    """Take the fixed effects, and the intercept with them, out of the matrices."""
+    if labels["X"] == ["Intercept"]:
+        raise ValueError("The formula has no predictor beside its fixed effects.")
+    used = weights > 0
+    effects = Effects({name: codes[used] for name, codes in fixed.items()}, weights[used])
+    for key, matrix in matrices.items():
+        if key != "y":
+            matrices[key] = matrix = matrix[:, 1:]
+            del labels[key][0]
+        kind = "instruments" if key == "Z" else "predictors"
+        matrix[used] = effects.sweep(matrix[used], labels[key], kind)
+    labels["|"] = list(fixed)
+
+
+def _require_index(value: Any, name: str, index: Any) -> None:
+    if isinstance(value, pandas.Series | pandas.DataFrame) and not value.index.equals(index):
+        raise ValueError(f"`{name}` lacks the data's index. Make that column before the fit.")
 
 
 def _has_rows(values: Any, length: int) -> bool:
@@ -87,8 +139,7 @@ def _variable(values: Any, name: str) -> Any:
 def _factor(value: Any, name: str, index: Any) -> Any:
     """A factor's values for formulaic: numbers, or a Series that is marked as categorical."""
     marked = getattr(value, "__formulaic_metadata__", None)
-    if isinstance(value, pandas.Series | pandas.DataFrame) and not value.index.equals(index):
-        raise ValueError(f"`{name}` lacks the data's index. Make that column before the fit.")
+    _require_index(value, name, index)
     if isinstance(value, dict) or np.ndim(value) == 2:
         return value if marked or isinstance(value, dict) else as_numbers(value, name)
     series = as_series(value.__wrapped__ if marked else value, name)

@@ -17,15 +17,19 @@ def _marked(name: str) -> str:
 
 
 def parse(formula: str, columns: list[str], most_responses: int = 1) -> dict[str, SimpleFormula]:
-    """The terms of "y" and "X", and of "Z" if there is a bracket.
+    """The terms of "y" and "X", of "Z" if there is a bracket, and of "|" after a bar.
 
-    `.` stands for those of `columns` that the response does not name.
+    `.` stands for those of `columns` that neither the response nor a fixed effect names.
     """
     text = QUOTED.sub(lambda match: f"`{_marked(match[1])}`" if match[1] else match[0], formula)
     try:
-        left, *right = _split(text)
+        (left, *right), effects = _split(text)
         sides = {"y": _response(left, most_responses)}
-        taken = variables_in(read_code(term.factors[0]) for term in sides["y"])
+        if effects is not None:
+            sides["|"] = _effects(effects)
+            right[-1] += " + 1"  # they span the intercept, so factors are coded as beside one
+        named = [x for side in sides.values() for term in side for x in term.factors]
+        taken = variables_in(map(read_code, named))
         others = [_marked(name) for name in columns if name not in taken]
         if len(right) == 1:
             return sides | {"X": _predictors(right[0], others)}
@@ -40,13 +44,26 @@ def parse(formula: str, columns: list[str], most_responses: int = 1) -> dict[str
         raise ValueError(f"Cannot read the formula {formula!r}: {error}") from None
 
 
-def _split(text: str) -> list[str]:
-    """The pieces between the formula's own tildes and square brackets."""
+def _split(text: str) -> tuple[list[str], str | None]:
+    """The pieces between the formula's own tildes and square brackets, and what follows a bar."""
     signs: Any = [token for token in tokenize(text) if token.kind.value in ("operator", "context")]
     cuts = [text.index(x, sign.source_start) for sign in signs for x in "~[]|" if x in sign.token]
-    if "".join(text[cut] for cut in cuts) not in ("~", "~[~]") or not text[: cuts[0]].strip():
-        raise SyntaxError('it must have the form "y ~ a + b", or "y ~ w + [a + b ~ z1 + z2]".')
-    return [text[start + 1 : stop] for start, stop in itertools.pairwise([-1, *cuts, len(text)])]
+    form = "".join(text[cut] for cut in cuts)
+    if form.removesuffix("|") not in ("~", "~[~]") or not text[: cuts[0]].strip():
+        raise SyntaxError(
+            'it must have the form "y ~ a + b", or "y ~ w + [a + b ~ z1 + z2]", and may end with '
+            'fixed effects, as in "y ~ a + b | firm + year".'
+        )
+    pieces = [text[start + 1 : stop] for start, stop in itertools.pairwise([-1, *cuts, len(text)])]
+    return (pieces[:-1], pieces[-1]) if form.endswith("|") else (pieces, None)
+
+
+def _effects(text: str) -> SimpleFormula:
+    """The factors after the bar, in the order written."""
+    terms: Any = Formula(f"0 + {text}", _ordering="none") if text.strip() else ()
+    if not len(terms) or "1" in terms:
+        raise SyntaxError('the bar must be followed by factors, as in "y ~ x | firm + year".')
+    return terms
 
 
 def _response(text: str, most: int) -> SimpleFormula:
