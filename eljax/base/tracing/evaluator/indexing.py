@@ -47,8 +47,16 @@ def _update_slice(x: Any, update: Any, *starts: Any) -> Any:
 
 def _gather(eqn: Any) -> Function:
     params, output = eqn.params, eqn.outvars[0].aval
+    fills, operand = params["mode"].name == "FILL_OR_DROP", eqn.invars[0].aval.shape
+    window_axes, dropped, indexed, batched, _ = params["dimension_numbers"]
+    if len(indexed) == 1 and dropped == indexed and not (fills or batched):
+        (axis,), sizes = indexed, params["slice_sizes"]
+        after = len(operand) - axis - 1
+        around = (*range(axis), *range(output.ndim - after, output.ndim))
+        if window_axes == around and sizes == (*operand[:axis], 1, *operand[axis + 1 :]):
+            # Whole slices are copied, with no index for each cell.
+            return lambda x, indices: x.take(indices[..., 0], axis, mode="clip")
     places = _places(eqn, params["slice_sizes"], output.shape)
-    fills = params["mode"].name == "FILL_OR_DROP"
 
     def run(x: Any, indices: Any) -> Any:
         where, inside = places(indices)

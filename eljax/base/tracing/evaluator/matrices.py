@@ -66,25 +66,25 @@ def _eigh(triangle: Any, matrix: Any) -> list[Any]:
 
 def _lu(matrix: Any) -> list[Any]:
     """Elimination with partial pivoting: both factors, the swaps, and the rows' new order."""
+    from scipy.linalg import lapack  # It takes 0.07 s to import, and few programs need it.
+
     *stack, height, width = matrix.shape
-    table = np.array(matrix).reshape(-1, height, width)
-    each, swaps = np.arange(len(table)), np.zeros((len(table), min(height, width)), np.int32)
-    order = np.tile(np.arange(height, dtype=np.int32), (len(table), 1))
-    for k in range(min(height, width)):
-        swaps[:, k] = best = k + np.abs(table[:, k:, k]).argmax(1)
-        for rows in table, order:
-            rows[each, k], rows[each, best] = rows[each, best], rows[each, k]
-        pivot = table[:, k, k, None]
-        table[:, k + 1 :, k] /= np.where(pivot == 0, 1, pivot)
-        table[:, k + 1 :, k + 1 :] -= table[:, k + 1 :, k, None] * table[:, k, None, k + 1 :]
-    return [table.reshape(matrix.shape), swaps.reshape(*stack, -1), order.reshape(*stack, -1)]
+    table, swaps = np.array(matrix), np.zeros((*stack, min(height, width)), np.int32)
+    orders = np.empty((*stack, height), np.int32)
+    for index in np.ndindex(*stack):
+        if swaps.size:
+            table[index], swaps[index], _ = lapack.dgetrf(matrix[index])
+        order = list(range(height))
+        for k, best in enumerate(swaps[index].tolist()):
+            order[k], order[best] = order[best], order[k]
+        orders[index] = order
+    return [table, swaps, orders]
 
 
 def _substitute(lower: bool, unit_diagonal: bool, a: Any, b: Any) -> Any:
-    x, size = np.array(b), a.shape[-1]
-    for k in range(size)[:: 1 if lower else -1]:
-        row, done = slice(k, k + 1), slice(k) if lower else slice(k + 1, size)
-        x[..., row, :] -= a[..., row, done] @ x[..., done, :]
-        if not unit_diagonal:
-            x[..., row, :] /= a[..., row, row]
+    from scipy.linalg import blas
+
+    x = np.array(b)
+    for index in np.ndindex(*b.shape[:-2]) if b.size else ():
+        x[index] = blas.dtrsm(1.0, a[index], b[index], lower=lower, diag=unit_diagonal)
     return x
