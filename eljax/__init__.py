@@ -24,7 +24,7 @@ from eljax.models.drm import DensityRatioFit, drm
 from eljax.models.join import join
 from eljax.models.means import correlation, mean, means, variance
 from eljax.models.quantile import quantile
-from eljax.models.regression import glm, iv, lm
+from eljax.models.regression import glm, iv, lm, rq
 from eljax.solvers.dual.maximum import Dual, solve_dual
 
 jax.config.update("jax_enable_x64", True)
@@ -56,6 +56,7 @@ __all__ = [
     "means",
     "quantile",
     "read_checkpoint",
+    "rq",
     "simulate",
     "solve_dual",
     "variance",
