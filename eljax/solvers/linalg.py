@@ -5,12 +5,15 @@ Tall matrices are held transposed, one column for each observation, so that sums
 observations run along memory.
 """
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from eljax.base.compiled import compiled
 from eljax.base.pytree import Array
 from eljax.solvers.shapes import Matrix, PerRow, Scalar, Values, Vector
 
@@ -43,7 +46,13 @@ def cross(a: Matrix, b: Matrix) -> Matrix:
 
 
 def gram_in_blocks(rows: Values, weights: PerRow) -> Matrix:
-    """`cross(rows * weights, rows)` for very many columns, a cache-sized block at a time."""
+    """`cross(rows * weights, rows)` for very many columns. A CPU takes what its cache holds."""
+    return jax.lax.platform_dependent(  # type: ignore[no-any-return]
+        rows, weights, cpu=_blockwise, default=lambda rows, weights: cross(rows * weights, rows)
+    )
+
+
+def _blockwise(rows: Values, weights: PerRow) -> Matrix:
     width = max(_BLOCK_CELLS // len(rows), 1024)
     count = len(weights) // width
 
@@ -57,6 +66,7 @@ def gram_in_blocks(rows: Values, weights: PerRow) -> Matrix:
     return jax.lax.fori_loop(0, count, add_block, total) if count else total
 
 
+@functools.partial(compiled, static_argnames=["floor"])
 def eliminate(matrix: Matrix, floor: float = 0.0) -> tuple[Matrix, Vector]:
     """The lower triangular T with T A Tᵀ = I, and each pivot over its diagonal entry of A.
 
@@ -64,26 +74,34 @@ def eliminate(matrix: Matrix, floor: float = 0.0) -> tuple[Matrix, Vector]:
     gives a generalised inverse, unless `floor` sets a least relative pivot to use in its place.
     """
     size = len(matrix)
-    index = jnp.arange(size)
-    diagonal = jnp.abs(jnp.diagonal(matrix))
+    index, identity = np.arange(size), np.eye(size)
+    at = functools.partial(
+        jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False
+    )
 
-    def sweep(k: Scalar | int, table: Matrix) -> jax.Array:
-        row = jax.lax.dynamic_index_in_dim(table, k, keepdims=False, allow_negative_indices=False)
-        pivot, own = jax.lax.dynamic_index_in_dim(row, k, keepdims=False), row[-1]
+    def diagonal_of(table: Matrix) -> Vector:
+        return jax.lax.slice(table.ravel(), [0], [table.size], [table.shape[1] + 1])
+
+    def inverse(pivot: Array, own: Array) -> jax.Array:
         used = jnp.maximum(pivot, floor * own) if floor else pivot
         usable = used > NEGLIGIBLE_PIVOT * own
-        scale = jnp.where(usable, jax.lax.rsqrt(jnp.where(usable, used, 1.0)), 0.0)
-        multiples = jnp.where(index > k, row[:size] * scale**2, 0.0)
-        swept = jnp.where(index[:, None] == k, row * scale, table - multiples[:, None] * row)
-        # The last column holds the diagonal until it is used, and then the relative pivot.
-        last = jnp.where(index == k, pivot / jnp.where(own > 0, own, 1.0), table[:, -1])
-        return jnp.where(jnp.arange(2 * size + 1) == 2 * size, last[:, None], swept)
+        return jnp.where(usable, 1 / jnp.where(usable, used, 1.0), 0.0)
 
-    table = jnp.concatenate([matrix, jnp.eye(size), diagonal[:, None]], axis=1)
-    table = sweep(0, table) if size == 1 else jax.lax.fori_loop(0, size, sweep, table)
-    return table[:, size:-1], table[:, -1]
+    def sweep(k: Scalar, table: Matrix) -> jax.Array:
+        row = at(table, k)
+        multiples = jnp.where(index > k, row[:size] * inverse(at(row, k), at(diagonal, k)), 0.0)
+        return table - multiples[:, None] * row
+
+    diagonal, table = jnp.abs(diagonal_of(matrix)), jnp.concatenate([matrix, identity], axis=1)
+    table = jax.lax.fori_loop(0, size - 1, sweep, table) if size > 1 else table
+    pivots = diagonal_of(table)
+    inverses = inverse(pivots, diagonal)
+    # The root has no derivative at 0.
+    scales = jnp.where(inverses > 0, jnp.sqrt(jnp.where(inverses > 0, inverses, 1.0)), 0.0)
+    return table[:, size:] * scales[:, None], pivots / jnp.where(diagonal > 0, diagonal, 1.0)
 
 
+@compiled
 def whiten(rows: Values, weights: PerRow | float = 1.0) -> tuple[Matrix, Vector]:
     """The T that makes `T @ rows` orthonormal under `weights`, and which rows are independent.
 
@@ -112,6 +130,7 @@ def whiten(rows: Values, weights: PerRow | float = 1.0) -> tuple[Matrix, Vector]
     return jnp.where(independent[:, None], factor, 0.0), independent
 
 
+@compiled
 def pseudo_inverse(rows: Matrix) -> tuple[Matrix, Vector]:
     """The shortest right inverse of the independent rows, and which those are."""
     whitener, independent = whiten(rows)

@@ -1,4 +1,4 @@
-"""The compiler options that suit small reductions."""
+"""The compiler options that suit small reductions on a CPU."""
 
 import functools
 from typing import Any
@@ -24,10 +24,21 @@ _NEWEST_TRIED = (0, 12, 2)
 
 
 @functools.cache
-def compiler_options() -> dict[str, Any]:
+def compiler_options(platform: str = "cpu") -> dict[str, Any]:
     """Those of `COMPILER_OPTIONS` that this XLA has, since an unknown one is an error."""
+    if platform != "cpu":  # They were measured nowhere else.
+        return {}
     known = jax.__version_info__ <= _NEWEST_TRIED
     return {name: value for name, value in COMPILER_OPTIONS.items() if known or _has(name, value)}
+
+
+@functools.cache
+def host_device() -> Any:
+    """Where a single search runs best, since each of its steps would wait for an accelerator."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # `JAX_PLATFORMS` leaves the CPU out.
+        return jax.local_devices()[0]
 
 
 def _has(name: str, value: Any) -> bool:

@@ -52,13 +52,13 @@ class _SharedColumns(NamedTuple):
 def shared_statistic(
     values: Values, counts: PerRow, divergence: Divergence, settings: Settings
 ) -> tuple[Array, Array]:
-    """The statistic of r × n `values` under whole `counts`, and a status."""
+    """The statistic of r × n `values` under `counts`, and a status."""
     inputs = values, counts
     values, counts = frozen(inputs)
     white = dot(whiten(values)[0], values)
     high, low = np.tril_indices(len(white))
     columns = _SharedColumns(
-        white, white[high] * white[low], jnp.sqrt((white**2).sum(0)), jnp.minimum(counts, 1.0)
+        white, white[high] * white[low], jnp.sqrt((white**2).sum(0)), 1.0 * (counts > 0)
     )
     # A last step of this size leaves an error in the statistic below the tolerance.
     goal = jnp.sqrt(jnp.sqrt(settings.tol / counts.sum()))
