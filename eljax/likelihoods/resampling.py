@@ -9,6 +9,9 @@ import numpy as np
 from eljax.base.pytree import Array
 from eljax.solvers.recurrences import accumulate
 
+# A tree of binomials is drawn in this many runs, and about log n more for its narrow top.
+_RUNS = 16
+
 
 def splitmix(key: Array, count: int) -> Array:
     """Uniforms by SplitMix64 (Steele, Lea and Flood, 2014), seeded by the key.
@@ -37,11 +40,10 @@ def draw_multinomial(
     """Counts of `sizes[k]` draws in proportion to `weights[k]`, for one sample or for several.
 
     Where `capacity` bounds the sizes, each draw inverts the distribution function at a uniform.
-    Otherwise the counts come from a chain of binomials. Checkpoints depend on both streams.
+    Otherwise the counts come from a tree of binomials. Checkpoints depend on both streams.
     """
     if capacity is None:
-        shares = weights / weights.sum(-1, keepdims=True)
-        return jax.random.multinomial(jnp.asarray(key), sizes, shares, dtype=float)
+        return _by_halves(key, jnp.asarray(weights, float), sizes)
 
     def invert(levels: Array, cumulative: Array, size: Array) -> Array:
         rows = jnp.searchsorted(cumulative, levels * cumulative[-1], side="right")
@@ -49,6 +51,41 @@ def draw_multinomial(
 
     levels = uniforms(key, sizes.size * capacity).reshape(*sizes.shape, capacity)
     return (jax.vmap(invert) if sizes.ndim else invert)(levels, accumulate(weights), sizes)
+
+
+def _by_halves(key: Array, weights: jax.Array, sizes: Array) -> Array:
+    """A multinomial in about log n steps, where `jax.random.multinomial` takes one for each row.
+
+    Node k of a binary tree splits its draws between the nodes 2k and 2k + 1, and the rows are the
+    nodes from n on. Each step splits a run of nodes of one width, so that it compiles once.
+    """
+    size = weights.shape[-1]
+    width, starts = -(-size // _RUNS), [1]
+    while starts[-1] < size:
+        starts.append(min(starts[-1] + min(starts[-1], width), size))
+    # A run may reach beyond the nodes whose parents are done. What it makes of those is dropped.
+    nodes = np.array(starts[:-1], int)[:, None] + np.arange(width)
+    nodes = np.where(nodes < np.array(starts[1:], int)[:, None], nodes, 2 * size)
+
+    def at(tree: jax.Array, places: Array) -> jax.Array:
+        return tree.at[..., places].get(mode="fill", fill_value=0.0)
+
+    def add_up(masses: jax.Array, run: Array) -> tuple[jax.Array, Array]:
+        left, right = at(masses, 2 * run), at(masses, 2 * run + 1)
+        share = jnp.where(left > 0, left / (left + right), 0.0)
+        return masses.at[..., run].set(left + right, mode="drop"), share
+
+    def split(counts: jax.Array, step: tuple[Array, Array, Array]) -> tuple[jax.Array, None]:
+        run, share, own_key = step
+        total = at(counts, run)
+        left = jax.random.binomial(own_key, total, share, dtype=float)  # type: ignore[arg-type]
+        children, drawn = jnp.append(2 * run, 2 * run + 1), jnp.append(left, total - left, -1)
+        return counts.at[..., children].set(drawn, mode="drop"), None
+
+    tree = jnp.concatenate([jnp.zeros_like(weights), weights], -1)
+    _, shares = jax.lax.scan(add_up, tree, nodes, reverse=True)
+    steps = nodes, shares, jax.random.split(jnp.asarray(key), len(nodes))
+    return jax.lax.scan(split, jnp.zeros_like(tree).at[..., 1].set(sizes), steps)[0][..., size:]
 
 
 def draw_counts(
