@@ -3,19 +3,23 @@
 Usage: batch_worker.py ROLE FOLDER [ARGUMENT ...]
 """
 
+import functools
 import os
 import pickle
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
 import numpy as np
 
 import eljax as el
+from eljax.base.tracing.passes.deferred import only_where
 from eljax.batch import job
 from eljax.batch.checkpoints.journal import Writer
+from eljax.batch.passes import Runner
 
 DATA = np.random.default_rng(0).exponential(size=30)
 
@@ -62,17 +66,34 @@ def finish(*processes, code=0):
 
 def on_four_devices(folder):
     jax.config.update("jax_num_cpu_devices", 4)
-    compile_for, where = job._compile, []
+    lower, where = job.lower_batch, set()
 
-    def spy(*arguments):
-        executable = compile_for(*arguments)
-        where.append(len(executable.output_shardings[0].device_set))
-        return executable
+    def spy(stage, layout):
+        where.add((tuple(device.id for device in layout.mesh.devices), layout.size))
+        return lower(stage, layout)
 
-    job._compile = spy
-    np.savez(folder / "four.npz", **study(batch=8), resampled=bootstrap())
-    el.simulate(lambda x: x, sampler, 9, seed=0, batch=2, devices=jax.devices()[1:])
-    assert where == [4, 4, 3], where
+    def used(run):
+        where.clear()
+        return run(), *where
+
+    job.lower_batch = spy
+    results, layout = used(lambda: study(batch=8))
+    assert layout == ((0, 1, 2, 3), 8)
+    resampled, layout = used(bootstrap)
+    assert layout == ((0, 1, 2, 3), 32)  # 99 resamples leave no device idle
+    np.savez(folder / "four.npz", **results, resampled=resampled)
+    copy = functools.partial(el.simulate, lambda x: x, sampler, 9, seed=0, batch=2)
+    assert used(lambda: copy(devices=jax.devices()[1:]))[1] == ((1, 2, 3), 2)
+    with jax.default_device(jax.devices()[2]):
+        assert used(copy)[1] == ((2,), 2)
+
+    # Each device has hard replicates of its own.
+    def hard(x):
+        return only_where(x[0, 0] > 1.5, jax.numpy.negative, x, x)
+
+    x = el.simulate(lambda x: x, sampler, 50, seed=0, batch=4)
+    found = el.simulate(hard, sampler, 50, seed=0, batch=4)
+    np.testing.assert_array_equal(found, np.where(x[:, :1] > 1.5, -x, x))
     with jax.set_mesh(jax.make_mesh((2, 2), ("rows", "columns"))):
         shifts = jax.device_put(np.arange(4.0), jax.P("rows"))
         as_argument = el.simulate(lambda x, y: x + y, lambda *_: 1.0, 9, seed=0, args=(shifts,))
@@ -102,6 +123,30 @@ def as_host(folder, port, rank):
     assert ["another seed", "Process 0 refused"][rank] in errors[1]
     alone = study(3 + rank, batch=8, devices=jax.local_devices())
     np.testing.assert_allclose(alone["statistic"], swapped["statistic"][: 3 + rank])
+
+    def scaled(scale, seed=0):
+        return el.simulate(lambda x: scale * x, sampler, 40, seed=seed, batch=8)
+
+    # An estimate may differ in its last bit. Tiny numbers may not differ by half.
+    np.testing.assert_allclose(scaled(0.3 + rank * 1e-16), 0.3 * scaled(1.0))
+    for scale in (0.3 + rank * 1e-8, (2 + rank) * 1e-30):
+        with np.testing.assert_raises_regex(ValueError, "functions or counts differ"):
+            scaled(scale)
+    fit = el.mean(DATA * (1 + rank * 3e-16))
+    shared = fit.test([1.0], calibration=el.Bootstrap(99, seed=0)).null_statistics
+    np.savez(folder / f"bootstrap{rank}.npz", resampled=shared)
+
+    run = Runner.run
+
+    def slowly(*arguments):
+        time.sleep(0.5)
+        return run(*arguments)
+
+    Runner.run = [run, slowly][rank]
+    study(4000, batch=8, checkpoint=folder / f"uneven{rank}")
+    Runner.run = [run, lambda *_: 1 / 0][rank]
+    with np.testing.assert_raises([RuntimeError, ZeroDivisionError][rank]):
+        study(batch=8)
 
 
 def until_killed(folder, batches):

@@ -99,6 +99,32 @@ def test_another_run_is_refused_and_changes_nothing(tmp_path, changes, message):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize("place", ["args", "array", "number", "loop"])
+def test_an_estimate_may_differ_in_its_last_bit_and_no_more(tmp_path, place):
+    def study(estimate, n, folder=tmp_path):
+        array = np.array([estimate, 1e-17 * (estimate > 0.3)])
+        analysis = {
+            "args": lambda x, array: x + array,
+            "array": lambda x: x + array,
+            "number": lambda x: x * estimate,
+            "loop": lambda x: jax.lax.map(lambda x: x * estimate, x),
+        }[place]
+        return run(folder, n, analysis, args=(array,) * (place == "args"))
+
+    study(0.3, 8)
+    assert_allclose(study(np.nextafter(0.3, 1), 12), study(0.3, 12, None), rtol=1e-15)
+    assert_array_equal(times_computed(tmp_path), np.ones(12))
+    assert len(el.read_checkpoint(tmp_path)["index"]) == 12
+    with pytest.raises(ValueError, match="from a run with"):
+        study(0.3 + 1e-8, 16)
+
+
+def test_tiny_numbers_that_differ_are_not_rounding(tmp_path):
+    run(tmp_path, analysis=lambda x: 1e-30 * x)
+    with pytest.raises(ValueError, match="come out differently"):
+        run(tmp_path, analysis=lambda x: 2e-30 * x)
+
+
 def test_a_callback_is_judged_by_its_results(tmp_path):
     def adding(shift):
         def add(x):

@@ -231,10 +231,10 @@ def test_a_bar_appears_when_asked_for_or_when_the_run_is_long(capsys, monkeypatc
         el.simulate(total, draw, 30, seed=0, progress=progress)
         return "30/30" in capsys.readouterr().err
 
-    monkeypatch.setattr("eljax.batch.pool._QUIET_SECONDS", 1e6)
+    monkeypatch.setattr("eljax.batch.progress._QUIET_SECONDS", 1e6)
     assert shows(True)
     assert not shows(None)
-    monkeypatch.setattr("eljax.batch.pool._QUIET_SECONDS", 0.0)
+    monkeypatch.setattr("eljax.batch.progress._QUIET_SECONDS", 0.0)
     assert shows(None)
     assert not shows(False)
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from eljax.base.tracing.passes.deferred import only_where
 from eljax.solvers.profile.derivatives import Optimum
 from eljax.solvers.profile.kinks import Point, bfgs
 from eljax.solvers.profile.newton import run_newton
 from eljax.solvers.profile.trust_region import rising_root
 from eljax.solvers.search.multistart import Trial, multistart
 from eljax.solvers.search.pieces import Pieces
-from eljax.solvers.search.policy import only_where
 from eljax.solvers.search.regions.curves import Curves
 from eljax.solvers.search.regions.marching import Height, march
 from eljax.solvers.search.screen import Chart, is_affine

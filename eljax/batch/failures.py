@@ -32,6 +32,12 @@ def has_status(node: Any) -> bool:
     return hasattr(node, "status") and hasattr(node, "ok")
 
 
+def are_inner(results: Any) -> list[bool]:
+    """For each leaf, whether it lies within a member of one of eljax's results."""
+    nodes = jax.tree.leaves(results, is_leaf=has_status)
+    return [len(path) > 1 for node in nodes for path, _ in jax.tree.leaves_with_path(node)]
+
+
 def raise_on_failed_replicates(codes: np.ndarray, start: int, results: Any) -> None:
     """Raise with the count, indices and causes of the failures, if there are any."""
     failed = ~is_ok(codes)

@@ -2,7 +2,7 @@
 
 import contextlib
 import numbers
-from collections.abc import Callable, Hashable
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,45 +10,62 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array
-from eljax.base.tracing.batching import Job
 from eljax.base.tracing.footprint import batch_size
 from eljax.base.tracing.jaxprs import is_eager, is_key
 from eljax.batch import hosts
-from eljax.batch.job import Runner, find_job
-from eljax.batch.pool import run_stretches
+from eljax.batch.job import Stage, trace_stages
+from eljax.batch.passes import Runner
+from eljax.batch.pool import Pool
+from eljax.batch.progress import Progress
+
+_POLL_SECONDS = 0.1
 
 
 def replicate(
-    function: Callable[..., Any],
-    operands: Any,
-    n: int,
+    stages: Sequence[Stage],
+    replicates: range,
     seed: Any,
+    progress: Progress,
     *,
-    static: tuple[Hashable, ...] = (),
-    start: int = 0,
     batch: int | None = None,
     devices: Any = None,
-    progress: bool | None = None,
     checkpoint: Any = None,
 ) -> Any:
-    """`function(fold_in(key(seed), i), operands, *static)` for `n` values of i, stacked.
+    """What the stages make of `fold_in(key(seed), i)`, stacked over i in `replicates`.
 
-    Compiled code is kept by `function`, which must be defined at module level, by `static`, and
-    by the shapes of `operands`. Eagerly, the results are NumPy arrays.
+    Eagerly, the results are NumPy arrays, and each stage's compiled code is kept by its function,
+    its static arguments and the shapes of the others.
     """
-    root, replicates, devices = as_key(seed), range(start, start + n), hosts.check_devices(devices)
+    root, devices, n = as_key(seed), hosts.check_devices(devices), len(replicates)
     here = [device for device in devices if device.process_index == jax.process_index()]
+    traced = trace_stages(stages, root, is_eager())
     if not is_eager():
-        job = Job.trace(lambda key, _: function(key, operands, *static), root, ())
-        return _map(job, root, replicates, batch or batch_size(job.needs, here[0]))
+        leaves: list[Array] = [replicates.start + jnp.arange(n)]
+        for job, shared in traced:
+            leaves = job.in_batches(n, batch or batch_size(job.needs, here[0]), leaves, shared)
+        return job.assemble(leaves)
 
-    job = find_job(function, static, root, operands)
-    suited = batch_size(job.needs, here[0])
-    # A batch is always full, so one far larger than the run would be all padding.
-    batch = min(batch or suited, max(suited, 2 ** (n - 1).bit_length()))
-    runner = Runner(job, root, operands, here, batch)
-    leaves = [np.empty((n, *leaf.shape), leaf.dtype) for leaf in jax.tree.leaves(job.results)]
-    stored = np.zeros(n, bool)
+    runner = Runner(traced, here, choose_batch(traced[-1].job.needs, n, devices, batch))
+    return runner.job.assemble(
+        _run(runner, replicates, progress, checkpoint, len(here) < len(devices))
+    )
+
+
+def choose_batch(needs: Any, n: int, devices: Sequence[Any], asked: int | None) -> int:
+    """A batch is always full, so one far larger than a device's share would be all padding."""
+    here = next(device for device in devices if device.process_index == jax.process_index())
+    suited, enough = batch_size(needs, here), 2 ** (-(-n // len(devices)) - 1).bit_length()
+    if here.platform == "cpu" and (asked or len(devices) == 1):
+        enough = max(enough, suited)  # That costs little, and another `n` then compiles nothing.
+    return min(asked or suited, enough)
+
+
+def _run(
+    runner: Runner, replicates: range, progress: Progress, checkpoint: Any, shared: bool
+) -> list[np.ndarray]:
+    n, start, before = len(replicates), replicates.start, progress.count
+    shapes = jax.tree.leaves(runner.job.results)
+    leaves, stored = [np.empty((n, *leaf.shape), leaf.dtype) for leaf in shapes], np.zeros(n, bool)
 
     def keep(first: int, finished: list[np.ndarray]) -> None:
         rows = slice(first - start, first - start + len(finished[0]))
@@ -56,7 +73,7 @@ def replicate(
             leaf[rows] = values
         stored[rows] = True
 
-    shared, problem = len(here) < len(devices), None
+    problem = None
     if checkpoint is not None:
         try:
             checkpoint.restore(runner, replicates, keep)
@@ -64,20 +81,32 @@ def replicate(
             if not shared:
                 raise
             problem = error  # The other processes would wait for this one.
+    missing = ~stored
     if shared:
-        call = start, n, root, job.fingerprint(), jax.tree.leaves(operands)
-        hosts.require_agreement(call, problem)
-        owners = hosts.divide(devices, stored)
-        progress = progress if jax.process_index() == 0 else False
-    mine = ~stored & (owners == jax.process_index()) if shared else ~stored
-    edges = np.flatnonzero(np.diff(mine, prepend=False, append=False)).reshape(-1, 2)
+        hosts.require_agreement(runner, replicates, problem)
+        owners, missing = hosts.find_owners(stored)
+        progress.wanted = progress.wanted if jax.process_index() == 0 else False
+    edges = np.flatnonzero(np.diff(missing, prepend=False, append=False)).reshape(-1, 2)
+    stretches = [replicates[low:high] for low, high in edges]
+    if stretches:
+        runner.prepare()
+    progress.resume()
+    progress.show(before + n - sum(map(len, stretches)))
 
-    with checkpoint.saving(runner, keep) if checkpoint else contextlib.nullcontext(keep) as store:
-        stretches = [replicates[low:high] for low, high in edges]
-        run_stretches(runner, stretches, store, int(stored.sum()), progress)
+    saving = checkpoint.saving(runner, keep) if checkpoint else contextlib.nullcontext(keep)
+    with saving as store, Pool(runner, store) as pool:
+        if shared:
+            parts = hosts.share(pool, stretches, lambda left: progress.show(before + n - left))
+            for part, process in parts:
+                owners[part.start - start : part.stop - start] = process
+        else:
+            pool.add(stretches)
+            while not pool.wait(_POLL_SECONDS):
+                progress.show(before + n - pool.given + pool.finished)
+    progress.show(before + n)
     if shared:
         hosts.gather(leaves, owners)
-    return job.assemble(leaves)
+    return leaves
 
 
 def as_key(seed: Any) -> Array:
@@ -94,13 +123,3 @@ def as_key(seed: Any) -> Array:
         if seed.dtype == np.uint32 and seed.shape == jax.eval_shape(jax.random.PRNGKey, 0).shape:
             return jax.random.wrap_key_data(seed)  # type: ignore[arg-type]
     raise TypeError(f"`seed` must be an integer or one key from `jax.random.key`, not {seed!r}.")
-
-
-def _map(job: Job, root: Array, replicates: range, batch: int) -> Any:
-    """Under a trace: equal batches in turn. A shorter last one would be compiled separately."""
-    n = len(replicates)
-    steps = -(-n // batch)
-    batch = -(-n // steps)
-    indices = replicates.start + jnp.minimum(jnp.arange(steps * batch), n - 1)
-    leaves = jax.lax.map(lambda some: job.batch(root, some, ()), indices.reshape(steps, batch))
-    return job.assemble([leaf.reshape(steps * batch, *leaf.shape[2:])[:n] for leaf in leaves])

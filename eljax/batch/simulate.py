@@ -11,14 +11,18 @@ import jax
 import numpy as np
 
 from eljax.base.errors import raise_on_failure, require_x64
-from eljax.base.pytree import Array
+from eljax.base.pytree import Array, is_traced
+from eljax.base.status import worst
 from eljax.base.tracing.jaxprs import is_eager, is_key
 from eljax.base.tracing.marks import refusing_unread_marks
+from eljax.base.tracing.passes.stages import cut
 from eljax.base.tracing.program import Program, trace
 from eljax.base.tracing.settings import second_trace
 from eljax.base.tracing.watch import run_watched
 from eljax.batch.checkpoints.folder import Checkpoint
 from eljax.batch.failures import failure_code, raise_on_failed_replicates
+from eljax.batch.job import Stage
+from eljax.batch.progress import Progress
 from eljax.batch.replicate import as_key, replicate
 
 # `fold_in` takes 32 bits, so later replicates would repeat the first.
@@ -69,65 +73,102 @@ def simulate(
     >>> statistics.shape, bool(0.03 < np.mean(statistics > 3.84) < 0.08)
     ((2000,), True)
     """
-    require_x64()
-    for name, function in (("analysis", analysis), ("sampler", sampler)):
-        if not callable(function):
-            raise TypeError(f"`{name}` must be a function, not {type(function).__name__}.")
-    if not isinstance(args, tuple | list):
-        raise TypeError("`args` must be a tuple. For one argument, write `args=(value,)`.")
-    if progress not in (None, True, False):
-        raise ValueError(f"`progress` must be True, False or None, not {progress!r}.")
-    if on_failure not in ("raise", "keep"):
-        raise ValueError(f'`on_failure` must be "raise" or "keep", not {on_failure!r}.')
-    n, start = _count(n_replicates, "n_replicates", 1), _count(start, "start", 0)
-    if start + n > _MOST_REPLICATES:
-        raise ValueError("A seed has 2**32 replicates: lower `start` or `n_replicates`.")
-    if checkpoint is not None and not is_eager():
-        raise ValueError(
-            "`checkpoint` writes files, so it cannot be under `jit`, `vmap` or `grad`."
-        )
-    key, args = as_key(seed), jax.tree.map(_plain_column, tuple(args))
-    program = _trace_replicate(analysis, sampler, key, args)
-
-    with refusing_unread_marks() if is_eager() else contextlib.nullcontext():
-        outcome = replicate(
-            _one_replicate,
-            (program, args),
-            n,
-            key,
-            static=(not is_eager(),),
-            start=start,
-            batch=None if batch is None else _count(batch, "batch", 1),
-            devices=devices,
-            progress=progress,
-            checkpoint=None if checkpoint is None else Checkpoint(checkpoint, key, args, program),
-        )
+    study = Study(n_replicates, seed, args, start, batch, devices, on_failure)
+    with Progress(len(study.replicates), progress) as bar:
+        outcome = study.run(study.trace(analysis, sampler), bar, checkpoint)
     if on_failure == "raise" and is_eager():
-        raise_on_failed_replicates(outcome["status"], start, outcome["result"])
+        raise_on_failed_replicates(outcome["status"], study.replicates.start, outcome["result"])
     elif on_failure == "raise":
         raise_on_failure(outcome["status"], "The simulation")  # For an enclosing `simulate`.
     return outcome["result"]
 
 
-def _one_replicate(key: Array, operands: tuple[Program, Any], differentiable: bool) -> Any:
-    program, args = operands
-    result, marked = run_watched(program, key, args, differentiable=differentiable)
-    return {"result": result, "status": failure_code(result, marked)}
+class Study:
+    """The checked options of `simulate`, which every cell of a sweep shares."""
+
+    def __init__(
+        self,
+        count: Any,
+        seed: Any,
+        args: Any,
+        start: Any,
+        batch: Any,
+        devices: Any,
+        on_failure: Any,
+    ) -> None:
+        require_x64()
+        if not isinstance(args, tuple | list):
+            raise TypeError("`args` must be a tuple. For one argument, write `args=(value,)`.")
+        if on_failure not in ("raise", "keep"):
+            raise ValueError(f'`on_failure` must be "raise" or "keep", not {on_failure!r}.')
+        n, start = _count(count, "n_replicates", 1), _count(start, "start", 0)
+        if start + n > _MOST_REPLICATES:
+            raise ValueError("A seed has 2**32 replicates: lower `start` or `n_replicates`.")
+        self.replicates, self.devices = range(start, start + n), devices
+        self.batch = None if batch is None else _count(batch, "batch", 1)
+        self.key, self.args = as_key(seed), jax.tree.map(_plain_column, tuple(args))
+        _check_arrays(
+            self.args, "`args`", "Let the functions read it as a global or a closure variable."
+        )
+
+    def trace(self, analysis: Callable[..., Any], sampler: Callable[..., Any]) -> Program:
+        """One replicate, as a program that gives the result and the data."""
+        require_functions(analysis=analysis, sampler=sampler)
+        return _trace_replicate(analysis, sampler, self.key, self.args)
+
+    def stages(self, program: Program) -> list[Stage]:
+        """Apart, a new sampler does not compile the analysis again."""
+        drawing, analysing = cut(program)
+        static = (not is_eager(),)
+        return [
+            Stage(_draw, (drawing, self.args), static),
+            Stage(_analyse, (analysing, self.args), static),
+        ]
+
+    def run(self, program: Program, progress: Progress, folder: Any) -> dict[str, Any]:
+        """Each replicate's `result`, and its gravest `status`."""
+        if folder is not None and not is_eager():
+            raise ValueError(
+                "`checkpoint` writes files, so it cannot be under `jit`, `vmap` or `grad`."
+            )
+        checkpoint = None if folder is None else Checkpoint(folder, self.key, self.args, program)
+        options = {"batch": self.batch, "devices": self.devices, "checkpoint": checkpoint}
+        with refusing_unread_marks() if is_eager() else contextlib.nullcontext():
+            return replicate(self.stages(program), self.replicates, self.key, progress, **options)  # type: ignore[no-any-return]
+
+
+def require_functions(**functions: Any) -> None:
+    """Refuse any that cannot be called."""
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(f"`{name}` must be a function, not {type(function).__name__}.")
+
+
+def _draw(key: Array, operands: tuple[Program, Any], differentiable: bool) -> Any:
+    return run_watched(operands[0], key, operands[1], differentiable=differentiable)
+
+
+def _analyse(drawn: Any, operands: tuple[Program, Any], differentiable: bool) -> Any:
+    (data, earlier), (program, args) = drawn, operands
+    result, marked = run_watched(program, data, args, differentiable=differentiable)
+    return {"result": result, "status": failure_code(result, worst(earlier, marked))}
 
 
 def _trace_replicate(
     analysis: Callable[..., Any], sampler: Callable[..., Any], key: Array, args: tuple[Any, ...]
 ) -> Program:
     def run(key: Array, args: tuple[Any, ...]) -> Any:
-        result = analysis(sampler(key, *args), *args)
+        data = sampler(key, *args)
+        # Before `analysis` can change them in place.
+        drawn = [leaf for leaf in jax.tree.leaves(data) if is_traced(leaf)]
+        result = analysis(data, *args)
         _check_arrays(result, "What `analysis` returns", "Return numbers, arrays or eljax results.")
         if not jax.tree.leaves(result):
             raise ValueError(f"`analysis` returned {result!r}, which holds nothing to stack.")
         if any(map(is_key, jax.tree.leaves(result))):
             raise TypeError("NumPy cannot hold a key: return `jax.random.key_data(key)`.")
-        return result
+        return result, drawn
 
-    _check_arrays(args, "`args`", "Let the functions read it as a global or a closure variable.")
     try:
         # Compiled code is shared only by eager calls, which are never differentiated.
         program = trace(run, key, args, differentiable=False)

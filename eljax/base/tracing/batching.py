@@ -7,75 +7,102 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Jaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from eljax.base.pytree import Array
-from eljax.base.tracing.digest import fingerprint
 from eljax.base.tracing.footprint import Footprint, footprint
-from eljax.base.tracing.jaxprs import equations, read, run_equations, variables, within
+from eljax.base.tracing.jaxprs import equations, read, run_equations, shapes_of, variables, within
+from eljax.base.tracing.passes.narrowing import WIDE, narrowing
+from eljax.base.tracing.passes.questions import Exchange, Site, cells_asked, run_asking, sites_in
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
-    """A traced `function(key, operands)`. `results` is the tree of one replicate's shapes.
+    """A traced `function(own, operands)`. `results` is the tree of one replicate's shapes.
 
-    The jaxpr takes the key, and those leaves of the operands that are `used`.
+    The program takes the replicate's `own` leaves, and those leaves of the shared operands that are
+    `used`. `sites` are the deferred calls that a batch can leave out.
     """
 
-    jaxpr: Jaxpr
-    constants: Sequence[Array]
+    program: ClosedJaxpr
+    own: list[Any]
+    used: Sequence[bool]
     results: Any
     needs: Footprint
-    used: Sequence[bool]
+    sites: list[Site]
 
     @classmethod
-    def trace(cls, function: Callable[[Array, Any], Any], key: Any, operands: Any) -> "Job":
+    def trace(cls, function: Callable[[Any, Any], Any], own: Any, operands: Any) -> "Job":
         """Trace `function`, whose arguments may be shapes."""
-        closed, results = jax.make_jaxpr(function, return_shape=True)(key, operands)
+        closed, results = jax.make_jaxpr(function, return_shape=True)(own, operands)
         # What the results don't use, such as a fit's covariance, would shrink the batch.
-        is_key = [position == 0 for position in range(len(closed.jaxpr.invars))]
-        jaxpr, used = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), is_key)
-        needs = footprint(jaxpr, is_key[: len(jaxpr.invars)])
-        return cls(jaxpr, closed.consts, results, needs, used[1:])
+        count = len(jax.tree.leaves(own))
+        is_own = [position < count for position in range(len(closed.jaxpr.invars))]
+        jaxpr, used = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), is_own)
+        needs, sites = footprint(jaxpr, is_own[: len(jaxpr.invars)]), sites_in(jaxpr)
+        needs = needs._replace(peak=needs.peak + cells_asked(sites))
+        program, shapes = ClosedJaxpr(jaxpr, closed.consts), shapes_of(jaxpr.invars[:count])
+        return cls(program, shapes, used[count:], results, needs, sites)
 
-    def batch(self, root: Array, indices: Array, leaves: Sequence[Array]) -> list[Array]:
-        """The leaves of the results of the replicates at `indices`, stacked."""
+    def batch(
+        self, size: int, own: Sequence[Array], shared: Sequence[Array], replies: Any = None
+    ) -> tuple[list[Array], list[Exchange]]:
+        """The leaves of `size` replicates' results, stacked, and their questions.
 
-        def one(index: Array) -> list[Array]:
-            key = jax.random.fold_in(root, index)
-            return jax.core.eval_jaxpr(self.jaxpr, self.constants, key, *leaves)
+        `replies` has one for each site, or None for it. Without them, nothing is left out.
+        """
+        jaxpr = self.program.jaxpr
+        in_turn = any(map(_is_rbg_key, jaxpr.invars)) or any(map(_draws, equations(jaxpr)))
+        program = narrowing(self.program) if size >= WIDE and not in_turn else self.program
 
-        if len(indices) == 1:  # `vmap` would run both sides of every branch.
-            return [jnp.asarray(leaf)[None] for leaf in one(indices[0])]
-        if any(map(_is_rbg_key, self.jaxpr.invars)) or any(map(_draws, equations(self.jaxpr))):
-            return _vmap_drawing_in_turn(one, indices)
-        return jax.vmap(one)(indices)
+        def one(member: Any) -> tuple[list[Array], list[Exchange]]:
+            inputs = [*member[0], *shared]
+            if member[1] is None:
+                return jaxpr_as_fun(program)(*inputs), []
+            return run_asking(program, inputs, iter(member[1]))
+
+        members = own, replies
+        if size == 1:  # `vmap` would run both sides of every branch.
+            return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], one(_first(members)))  # type: ignore[no-any-return]
+        mapped = _drawing_in_turn(one, _first(members)) if in_turn else one
+        return jax.vmap(mapped, axis_size=size)(members)
+
+    def in_batches(self, size: int, most: int, own: Any, shared: Sequence[Array]) -> list[Array]:
+        """The results in equal batches, in turn. A shorter last one would compile separately."""
+        steps = -(-size // most)
+        if steps == 1:
+            return self.batch(size, own, shared)[0]
+        each = -(-size // steps)
+        rows = jnp.minimum(jnp.arange(steps * each), size - 1).reshape(steps, each)
+        leaves = jax.lax.map(lambda some: self.batch(each, [x[some] for x in own], shared)[0], rows)
+        return [leaf.reshape(steps * each, *leaf.shape[2:])[:size] for leaf in leaves]
 
     @property
     def size(self) -> int:
         """The number of its equations."""
-        return sum(1 for _ in equations(self.jaxpr))
-
-    def fingerprint(self) -> str:
-        """A hash of its form and its constants."""
-        return fingerprint((self.jaxpr, self.constants))
+        return sum(1 for _ in equations(self.program.jaxpr))
 
     def assemble(self, leaves: Sequence[Array]) -> Any:
         """Stacked leaves, in the structure of the result."""
         return jax.tree.unflatten(jax.tree.structure(self.results), leaves)
 
 
-def _vmap_drawing_in_turn(function: Callable[[Array], list[Array]], indices: Array) -> list[Array]:
-    """`vmap(function)(indices)`, where only the steps that draw go through the batch in turn.
+def _first(members: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[0], members)
+
+
+def _drawing_in_turn(function: Callable[[Any], Any], example: Any) -> Callable[[Any], Any]:
+    """`function`, of which under `vmap` only the steps that draw go through the batch in turn.
 
     JAX draws a whole batch from its first `rbg` key, so a replicate would depend on its neighbours.
     """
-    closed = jax.make_jaxpr(function)(indices[0])
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(example)
     jaxpr = closed.jaxpr
 
-    def one(index: Array) -> list[Array]:
-        values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*closed.consts, index), strict=True))
+    def one(member: Any) -> Any:
+        given = *closed.consts, *jax.tree.leaves(member)
+        values = dict(zip((*jaxpr.constvars, *jaxpr.invars), given, strict=True))
         varying = set(jaxpr.invars)
         for eqn in jaxpr.eqns:
             inputs = variables(eqn.invars)
@@ -85,9 +112,9 @@ def _vmap_drawing_in_turn(function: Callable[[Array], list[Array]], indices: Arr
                 if any(map(_draws, within(eqn))):
                     step = jax.custom_batching.sequential_vmap(step)
             values.update(zip(eqn.outvars, step(read(values, inputs)), strict=True))
-        return read(values, jaxpr.outvars)
+        return jax.tree.unflatten(jax.tree.structure(shapes), read(values, jaxpr.outvars))
 
-    return jax.vmap(one)(indices)
+    return one
 
 
 def _run(jaxpr: Jaxpr, eqn: Any, inputs: list[Any], values: list[Array]) -> list[Array]:

@@ -18,32 +18,46 @@ _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
 
 # The jaxprs of eljax's own compiled functions recur in every trace, and they are long.
 _digests: weakref.WeakKeyDictionary[Jaxpr, str] = weakref.WeakKeyDictionary()
+_outlines: weakref.WeakKeyDictionary[Jaxpr, tuple[str, Any]] = weakref.WeakKeyDictionary()
 
 
-def fingerprint(value: Any) -> str:
-    """A hash of nested tuples of jaxprs, arrays and plain values, the same in every process."""
-    return _hash(_describe(value))
+def fingerprint(value: Any, floats: list[np.ndarray] | None = None) -> str:
+    """A hash of nested tuples of jaxprs, arrays and plain values, the same in every process.
+
+    Given a list, the floats are added to that, and only their shapes to the hash.
+    """
+    return _hash(_describe(value, floats))
 
 
-def digest(jaxpr: Jaxpr) -> str:
+def digest(jaxpr: Jaxpr, floats: list[np.ndarray] | None = None) -> str:
     """A hash of what `jaxpr` computes, and then the addresses of its callbacks."""
-    if jaxpr not in _digests:
-        numbers: dict[Var, int] = {}
+    if floats is None:
+        if jaxpr not in _digests:
+            _digests[jaxpr] = _digest(jaxpr, None)
+        return _digests[jaxpr]
+    if jaxpr not in _outlines:
+        own: list[np.ndarray] = []
+        _outlines[jaxpr] = _digest(jaxpr, own), own
+    floats += _outlines[jaxpr][1]
+    return _outlines[jaxpr][0]
 
-        def name(atom: Any) -> Any:
-            if isinstance(atom, Literal):
-                return _describe(np.asarray(atom.val))
-            return numbers.setdefault(atom, len(numbers))
 
-        lines: list[Any] = [(name(v), str(v.aval)) for v in (*jaxpr.constvars, *jaxpr.invars)]
-        for eqn in jaxpr.eqns:
-            params = [(key, _describe(value)) for key, value in sorted(_meaning(eqn).items())]
-            lines.append((eqn.primitive.name, params, *map(name, (*eqn.invars, *eqn.outvars))))
-        lines.append([name(atom) for atom in jaxpr.outvars])
-        # Callbacks are told apart by their addresses, which `fingerprint` has to leave out.
-        text = repr(lines)
-        _digests[jaxpr] = _hash(text) + "".join(dict.fromkeys(ADDRESS.findall(text)))
-    return _digests[jaxpr]
+def _digest(jaxpr: Jaxpr, floats: list[np.ndarray] | None) -> str:
+    numbers: dict[Var, int] = {}
+
+    def name(atom: Any) -> Any:
+        if isinstance(atom, Literal):
+            return _describe(np.asarray(atom.val), floats)
+        return numbers.setdefault(atom, len(numbers))
+
+    lines: list[Any] = [(name(v), str(v.aval)) for v in (*jaxpr.constvars, *jaxpr.invars)]
+    for eqn in jaxpr.eqns:
+        params = [(key, _describe(value, floats)) for key, value in sorted(_meaning(eqn).items())]
+        lines.append((eqn.primitive.name, params, *map(name, (*eqn.invars, *eqn.outvars))))
+    lines.append([name(atom) for atom in jaxpr.outvars])
+    # Callbacks are told apart by their addresses, which `fingerprint` has to leave out.
+    text = repr(lines)
+    return _hash(text) + "".join(dict.fromkeys(ADDRESS.findall(text)))
 
 
 def digest_of_rules(jaxpr: Jaxpr) -> str:
@@ -77,13 +91,13 @@ def _hash(text: str) -> str:
     return hashlib.sha256(ADDRESS.sub("", text).encode()).hexdigest()
 
 
-def _describe(value: Any) -> str:
+def _describe(value: Any, floats: list[np.ndarray] | None = None) -> str:
     if isinstance(value, ClosedJaxpr):
-        return digest(value.jaxpr) + _describe(tuple(value.consts))
+        return digest(value.jaxpr, floats) + _describe(tuple(value.consts), floats)
     if isinstance(value, Jaxpr):
-        return digest(value)
+        return digest(value, floats)
     if isinstance(value, tuple | list):
-        return f"({','.join(map(_describe, value))})"
+        return f"({','.join(_describe(item, floats) for item in value)})"
     if isinstance(value, set | frozenset):
         return repr(sorted(map(_describe, value)))
     if inspect.iscode(value):
@@ -93,4 +107,7 @@ def _describe(value: Any) -> str:
     if is_traced(value):
         return f"tracer {id(value)}"
     array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
+    if floats is not None and array.dtype.kind == "f":
+        floats.append(array)
+        return f"{array.dtype}{array.shape}"
     return f"{array.dtype}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}"

@@ -60,7 +60,7 @@ def footprint(jaxpr: Jaxpr, varying: Sequence[bool], ask_rules: bool = True) -> 
             stored.update(variables(eqn.invars))
 
     alive = {v: _cells(v) for v, varies in zip(jaxpr.invars, varying, strict=True) if varies}
-    largest, peak, loops, lanes = 1, 1, 0, 1
+    largest, peak, loops, lanes = max(alive.values(), default=1), 1, 0, 1
     for position, eqn in enumerate(jaxpr.eqns):
         inputs = [not isinstance(atom, Literal) and atom in alive for atom in eqn.invars]
         if not any(inputs):
@@ -79,7 +79,7 @@ def footprint(jaxpr: Jaxpr, varying: Sequence[bool], ask_rules: bool = True) -> 
         for variable in variables(eqn.invars):
             if last_use[variable] == position:
                 alive.pop(variable, None)
-    return Footprint(largest, peak, loops, lanes)
+    return Footprint(max(largest, 1), max(peak, largest), loops, lanes)
 
 
 def _added_by_a_replicate(eqn: Any, inputs: list[bool]) -> Footprint:

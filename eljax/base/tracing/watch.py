@@ -37,7 +37,7 @@ def _run(jaxpr: Any, *inputs: Array, differentiable: bool) -> Watched:
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
     run = functools.partial(_run, differentiable=differentiable)
     status: Array = np.zeros((), np.int32)[()]
-    for marked, group in itertools.groupby(jaxpr.eqns, _holds_mark):
+    for marked, group in itertools.groupby(jaxpr.eqns, holds_mark):
         if not marked:
             values |= run_equations(jaxpr, list(group), values)
             continue
@@ -54,7 +54,8 @@ def _run(jaxpr: Any, *inputs: Array, differentiable: bool) -> Watched:
     return read(values, jaxpr.outvars), status
 
 
-def _holds_mark(eqn: Any) -> bool:
+def holds_mark(eqn: Any) -> bool:
+    """Whether an equation is a mark, or has one inside."""
     return any(inner.primitive is MARK for inner in within(eqn))
 
 

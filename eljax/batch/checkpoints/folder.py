@@ -15,12 +15,14 @@ import numpy as np
 
 from eljax.base.pytree import Array
 from eljax.base.tracing.jaxprs import is_key
+from eljax.base.tracing.passes.stages import contents_of
 from eljax.base.tracing.program import Program
-from eljax.batch.checkpoints.header import Leaf, leaves_of
+from eljax.batch.checkpoints.header import Leaf, differ, leaves_of
 from eljax.batch.checkpoints.journal import Journal, Writer, journals
 from eljax.batch.checkpoints.replay import replayed_leaves
-from eljax.batch.job import Runner
+from eljax.batch.passes import Runner
 from eljax.batch.pool import Store
+from eljax.batch.rounding import sketch
 
 
 class Checkpoint:
@@ -38,6 +40,7 @@ class Checkpoint:
             "args": [_describe_argument(leaf) for leaf in jax.tree.leaves(args)],
             "software": _software(),
             "program": program.fingerprint(),
+            "sketches": {"args": _sketch_arguments(args), "program": sketch(contents_of(program))},
         }
         # For each file that was found to be from this run, the leaves that are still good.
         self._usable: dict[Path, list[Leaf]] = {}
@@ -80,7 +83,9 @@ class Checkpoint:
 
     def _usable_leaves(self, journal: Journal, runner: Runner) -> list[Leaf]:
         def differs(field: str) -> bool:
-            return journal.header[field] != self._header[field]
+            return differ(journal.header, self._header, field)
+
+        rounded = any(journal.header[field] != self._header[field] for field in ("args", "program"))
 
         # Other software traces the same functions to another program, so only results can tell.
         if differs("seed"):
@@ -91,7 +96,7 @@ class Checkpoint:
             other = "another analysis, whose results have other names, shapes or types"
         elif differs("program") and not differs("software"):
             other = "another analysis or sampler, or other values of the variables that they read"
-        elif not (differs("software") or self._calls_python):
+        elif not (differs("software") or rounded or self._calls_python):
             return journal.leaves
         elif (usable := replayed_leaves(journal, runner, leaves_of(self._header))) is None:
             other = "another analysis or sampler: its replicates come out differently now"
@@ -110,6 +115,16 @@ def _describe_argument(leaf: Any) -> str:
     """Part of the format: it must not change with eljax or JAX, as `fingerprint` may."""
     array = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
     return f"{array.dtype.str} {list(array.shape)} {hashlib.sha256(array.tobytes()).hexdigest()}"
+
+
+def _sketch_arguments(args: Any) -> dict[str, Any]:
+    """Its form is part of the format too."""
+    leaves = [jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(args)]
+    arrays = list(map(np.asarray, leaves))
+    form = [
+        f"{x.dtype.str} {x.shape}" if x.dtype.kind == "f" else _describe_argument(x) for x in arrays
+    ]
+    return sketch(arrays) | {"form": form}
 
 
 def _describe_results(results: Any) -> list[dict[str, Any]]:

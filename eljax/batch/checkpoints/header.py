@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from eljax.batch.rounding import are_alike
+
 FORMAT = "eljax checkpoint"
 VERSION = 1
 
@@ -23,6 +25,12 @@ class DamagedHeader(ValueError):
 def leaves_of(header: dict[str, Any]) -> list[Leaf]:
     """The arrays in each batch."""
     return [(leaf["name"], leaf["dtype"], tuple(leaf["shape"])) for leaf in header["leaves"]]
+
+
+def differ(header: dict[str, Any], other: dict[str, Any], field: str) -> bool:
+    """Whether two headers differ in a field, by more than rounding."""
+    sketches = (each.get("sketches", {}).get(field) for each in (header, other))
+    return header[field] != other[field] and not are_alike(*sketches)
 
 
 def header_line(fields: dict[str, Any]) -> bytes:

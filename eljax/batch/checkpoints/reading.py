@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from eljax.batch.checkpoints.header import Leaf
+from eljax.batch.checkpoints.header import Leaf, differ
 from eljax.batch.checkpoints.journal import Journal, journals
 
 
@@ -65,7 +65,7 @@ def _require_one_run(stored: list[Journal]) -> None:
     for journal in stored:
         alike = first_of.setdefault(str(journal.header["software"]), journal)
         for other, fields in ((stored[0], ("seed", "args")), (alike, ("program", "leaves"))):
-            if any(journal.header[field] != other.header[field] for field in fields):
+            if any(differ(journal.header, other.header, field) for field in fields):
                 raise ValueError(
                     f"{journal.path} and {other.path} are from different runs. Move one of them "
                     "to a folder of its own."

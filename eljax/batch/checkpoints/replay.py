@@ -1,17 +1,15 @@
-"""Telling by its results whether a file that other software wrote is from this run."""
+"""Telling by its results whether a file is from this run, where the programs cannot tell."""
 
-import jax
 import numpy as np
 
 from eljax.batch.checkpoints.header import Leaf
 from eljax.batch.checkpoints.journal import Journal
-from eljax.batch.failures import has_status
-from eljax.batch.job import Runner
+from eljax.batch.failures import are_inner
+from eljax.batch.passes import Runner
+from eljax.batch.rounding import replicates_agree
 
 # Enough replicates to show a change that touches one in a hundred, at a small part of a run's cost.
 _REPLAYED = 1000
-# Other software rounds differently, and its solvers stop at other points within their tolerance.
-_REPLAY_TOLERANCE = 1e-6
 
 
 def replayed_leaves(journal: Journal, runner: Runner, leaves: list[Leaf]) -> list[Leaf] | None:
@@ -24,10 +22,10 @@ def replayed_leaves(journal: Journal, runner: Runner, leaves: list[Leaf]) -> lis
     if not stored:
         return []
     shared = [leaf for leaf in leaves if leaf in stored]
-    agreeing = [leaf for leaf in shared if _agree(stored[leaf], fresh[leaf])]
+    agreeing = [leaf for leaf in shared if replicates_agree(stored[leaf], fresh[leaf])]
     if len(agreeing) == len(stored):
         return agreeing
-    inner = dict(zip(leaves, _are_inner(runner), strict=True))
+    inner = dict(zip(leaves, are_inner(runner.job.results), strict=True))
     if not all(leaf in agreeing or inner[leaf] for leaf in shared):
         return None
     # What is left to compare must be evidence, and two analyses may share a level or a status.
@@ -37,13 +35,12 @@ def replayed_leaves(journal: Journal, runner: Runner, leaves: list[Leaf]) -> lis
 
 def _replay(journal: Journal, runner: Runner, leaves: list[Leaf]) -> list[dict[Leaf, np.ndarray]]:
     """The file's first replicates, as it holds them and as they come out today."""
-    run, left = runner.prepare(), _REPLAYED
-    stored, fresh = [], []
+    runner.prepare()
+    stored, fresh, left = [], [], _REPLAYED
     for first, arrays in journal.batches():
         count = min(len(arrays[0]), left)
         stored.append([array[:count] for array in arrays])
-        for low in range(first, first + count, runner.step):
-            fresh.append(run(low, min(low + runner.step, first + count)))
+        fresh.append(runner.run(first, first + count))
         left -= count
         if not left:
             break
@@ -53,19 +50,5 @@ def _replay(journal: Journal, runner: Runner, leaves: list[Leaf]) -> list[dict[L
     ]
 
 
-def _are_inner(runner: Runner) -> list[bool]:
-    """For each leaf, whether it lies within a member of one of eljax's results."""
-    nodes = jax.tree.leaves(runner.job.results, is_leaf=has_status)
-    return [len(path) > 1 for node in nodes for path, _ in jax.tree.leaves_with_path(node)]
-
-
 def _varies(replicates: np.ndarray) -> bool:
     return len(replicates) == 1 or len({row.tobytes() for row in replicates}) > 1
-
-
-def _agree(stored: np.ndarray, fresh: np.ndarray) -> bool:
-    if stored.dtype.kind not in "fc":
-        return np.array_equal(stored, fresh)
-    sizes = np.abs(stored[np.isfinite(stored)])
-    rounding = _REPLAY_TOLERANCE * np.median(sizes) if sizes.size else 0.0
-    return np.allclose(fresh, stored, rtol=_REPLAY_TOLERANCE, atol=rounding, equal_nan=True)

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from eljax.base.compiled import compiled, map_items
 from eljax.base.pytree import Array, namespace, to_host
 from eljax.base.status import is_ok
+from eljax.batch.job import Stage
+from eljax.batch.progress import Progress
 from eljax.batch.replicate import replicate
 from eljax.inference.calibration.references import Resampled
 from eljax.inference.questions import constrain
@@ -50,8 +52,11 @@ class Bootstrap:
         else:  # one key draws the same resample from each of these populations
             pairs = zip(specialised, quantities, strict=True)
             operands = [_prepare(own, [quantity], rows=rows) for own, quantity in pairs]
-        count, options = int(self.n_resamples), {"static": (method,), "devices": self.devices}
-        found = to_host(replicate(_null_statistic, operands, count, self.seed, **options))
+        stages, count = [Stage(_null_statistic, operands, (method,))], int(self.n_resamples)
+        with Progress(count, None) as progress:
+            found = to_host(
+                replicate(stages, range(count), self.seed, progress, devices=self.devices)
+            )
         xp = namespace(found)
         failed = xp.isnan(found)
         return Resampled(xp.where(failed, xp.inf, found), failed.sum())

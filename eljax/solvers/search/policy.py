@@ -15,9 +15,9 @@ import numpy as np
 from eljax.base.compiled import compiled, is_eager
 from eljax.base.pytree import Array, replace
 from eljax.base.status import Status
+from eljax.base.tracing.passes.deferred import only_where
 from eljax.solvers.implicit import frozen
 from eljax.solvers.settings import Effort, Settings
-from eljax.solvers.shapes import Scalar
 
 T = TypeVar("T")
 
@@ -46,44 +46,13 @@ def escalate(
     return only_where(doubt, thorough, operands, answer)  # type: ignore[no-any-return]
 
 
-def only_where(needed: Scalar, function: Callable[[Any], T], operands: Any, otherwise: T) -> T:
-    """`function(operands)` if `needed`. Under `vmap` only the members that need it pay for it.
-
-    `lax.cond` would run it for the whole batch, every time.
-    """
-    function = jax.jit(function)  # so that it is traced once
-
-    @jax.custom_batching.custom_vmap
-    def choose(needed: Scalar, operands: Any, otherwise: Any) -> Any:
-        return jax.lax.cond(needed, lambda: function(operands), lambda: otherwise)
-
-    @choose.def_vmap
-    def one_at_a_time(size: int, batched: Sequence[Any], *inputs: Any) -> Any:
-        def full(leaf: Array, varies: bool) -> Array:
-            return leaf if varies else jnp.broadcast_to(leaf, (size, *jnp.shape(leaf)))
-
-        def serve_next(state: tuple[jax.Array, Any]) -> tuple[Array, Any]:
-            waiting, answers = state
-            k = jnp.argmax(waiting)
-            own = jax.tree.map(lambda x, varies: x[k] if varies else x, inputs[1], batched[1])
-            found = choose(waiting[k], own, jax.tree.map(lambda x: x[k], answers))
-            answers = jax.tree.map(lambda stack, x: stack.at[k].set(x), answers, found)
-            return waiting.at[k].set(False), answers
-
-        state = jax.tree.map(full, inputs[::2], tuple(batched[::2]))
-        answers = jax.lax.while_loop(lambda state: state[0].any(), serve_next, state)[1]
-        return answers, jax.tree.map(lambda _: True, answers)
-
-    return choose(needed, operands, otherwise)  # type: ignore[no-any-return]
-
-
 def searching(
     status_of: Callable[[Any], Array], static_argnames: Sequence[str] = ()
 ) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """`compiled`, for a function that searches. Eagerly, the global search is compiled on need.
 
     The local stage reports doubt as NOT_CONVERGED, and the global one does not depend on it,
-    so the answer is the same as under a trace, where both are compiled.
+    so the answer is the same as under a trace, where the global one is deferred.
     """
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
