@@ -47,6 +47,21 @@ def test_an_empty_set_is_an_answer():
     assert_allclose(fit.test([1.0], **AR).statistic, direct(*data, 1.0))
 
 
+def test_the_designs():
+    data, labels = sample(1, 1.0), np.arange(120)
+    y, x, z = data
+    for design in ({"lags": 2}, {"cluster": labels // 3}, {"weights": 1.0 + labels % 3}):
+        found = el.iv(*data, **design).test([1.1], **AR)
+        means = el.mean(z * (y - 1.1 * x)[:, None], **design).test(np.zeros(3))
+        assert_allclose([found.statistic, found.pvalue], [means.statistic, means.pvalue], 1e-6)
+    # Strata that explain one equation shrink one weight, much as for the equations' means.
+    strata = z[:, 0] * (y - x) > 0
+    weights = el.iv(*data, strata=strata).test([1.1], **AR).chi2_weights
+    means = el.mean(z * (y - x)[:, None], strata=strata).test(np.zeros(3))
+    assert_allclose(weights, means.chi2_weights, 0.05)
+    assert weights[0] < 0.7
+
+
 def test_what_it_refuses():
     fit = el.iv(*sample(0, 1.0))
     with pytest.raises(ValueError, match="no signed root"):

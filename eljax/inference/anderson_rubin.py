@@ -40,13 +40,3 @@ class AndersonRubin(Likelihood):
         """Whether nothing is accepted, and the profile's critical value: an easy one, if so."""
         excess = critical - self.profile.minimum
         return excess < 0, jnp.where(excess < 0, 1e-4, excess)
-
-
-def refuse_strata(likelihood: Likelihood) -> None:
-    """The weights of such a limit are taken at the estimate, which weak instruments spoil."""
-    if likelihood.overidentification_df and likelihood.true_cov_root is not None:
-        raise ValueError(
-            'With more equations than parameters, `method="anderson_rubin"` needs a chi-square '
-            "limit, which a fit with `strata=`, or a join with a density ratio model, lacks. "
-            "Leave out `strata=`, which is conservative, or ask that part of the join alone."
-        )

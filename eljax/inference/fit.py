@@ -10,7 +10,7 @@ import numpy as np
 from eljax.base.errors import raise_on_failure
 from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
 from eljax.base.status import Status, nan_unless_ok
-from eljax.inference import anderson_rubin, masses, questions, sides
+from eljax.inference import masses, prediction, questions, sides
 from eljax.inference.calibration.procedure import Procedure
 from eljax.inference.calibration.references import check_level
 from eljax.inference.hypotheses.forms import read_hypothesis
@@ -118,10 +118,7 @@ class Fit(Result):
         return to_host(question(self.likelihood))
 
     def _procedure(self, method: Any, calibration: Any) -> Procedure:
-        procedure = Procedure.of(self.likelihood, self.rows, method, calibration)
-        if procedure.method == anderson_rubin.NAME:
-            anderson_rubin.refuse_strata(self.likelihood)
-        return procedure
+        return Procedure.of(self.likelihood, self.rows, method, calibration)
 
     def test(
         self,
@@ -166,6 +163,35 @@ class Fit(Result):
         procedure, targets = self._procedure(method, calibration), find_targets(which, self.layout)
         side = sides.read_side(alternative, procedure)
         return find_intervals(procedure, targets, check_level(level), simultaneous, side)
+
+    def predict(
+        self,
+        data: Any,
+        level: Any = 0.95,
+        *,
+        offset: Any = None,
+        method: Any = None,
+        calibration: Any = None,
+        simultaneous: bool = False,
+        alternative: str = "two-sided",
+    ) -> Intervals:
+        """For a regression, an interval for the fitted mean (or quantile) at each new row.
+
+        `data` has a formula's variables, which get the fit's own levels and transforms, or else
+        rows of `X`. `offset` is theirs, unless the model took it from a column that `data` has too.
+
+        >>> data = {"x": [0.0, 2, 3, 5, 6, 4, 2, 1], "y": [0.0, 0, 2, 4, 7, 5, 3, 1]}
+        >>> el.lm("y ~ center(x)", data).predict({"x": [1.0, 4.0]}).estimate.round(2)
+        array([0.69, 3.99])
+        """
+        if self.predictor is None:
+            raise ValueError(
+                "`predict` is for the fits of `el.lm`, `el.glm`, `el.iv` and `el.rq`. Here, give "
+                "`confint` the prediction as a function of the parameters."
+            )
+        procedure, rows = self._procedure(method, calibration), self.predictor(data, offset)
+        side = sides.read_side(alternative, procedure)
+        return prediction.predict(procedure, rows, check_level(level), simultaneous, side)
 
     def region(
         self, which: Any = None, level: Any = 0.95, *, method: Any = None, calibration: Any = None

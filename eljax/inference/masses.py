@@ -16,9 +16,9 @@ from eljax.likelihoods.quantities import Quantity
 
 _WHAT = "`probabilities_under`"
 _NO_MASSES = (
-    "no masses on the observations meet the hypothesis. It is outside their convex hull, or it "
-    "needs mass where nothing was seen, as beyond the largest observation or before the first "
-    "event. Choose a value nearer to the estimate"
+    "no masses on the observations meet the hypothesis. It is outside their convex hull, needs "
+    "mass where nothing was seen (as beyond the largest observation, or before the first event), "
+    "or fixes the constant of a density ratio. Choose a value nearer to the estimate"
 )
 # How far from 1 the solvers leave a sum of masses.
 _TOLERANCE = 1e-6

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array
@@ -88,8 +89,7 @@ def constrain(
     return answer, _limit_weights(chosen, quantity)
 
 
-@_searching
-def invert(
+def _invert(
     likelihood: Likelihood, quantity: Quantity, critical: Array, method: Any
 ) -> tuple[Ends | Outline, Array]:
     """For a finite critical value, a scalar's interval or a pair's region, and the estimate."""
@@ -97,6 +97,30 @@ def invert(
     search = chosen.interval if quantity.size == 1 else chosen.region
     found = _with_status(search(quantity, critical), likelihood, chosen)
     return found, quantity(chosen.solution.estimate).squeeze()
+
+
+invert = _searching(_invert)
+
+
+@searching(lambda _: np.zeros(()), ["method"])
+def invert_each(
+    likelihood: Likelihood, quantities: Quantity, critical: Array, method: Any
+) -> tuple[Ends, Array]:
+    """`invert` for a stack of scalars. Eagerly, one in doubt is NOT_CONVERGED: ask it alone."""
+
+    def one(item: tuple[Quantity, Array]) -> tuple[Ends, Array]:
+        ends: Any
+        ends, estimate = _invert(likelihood, *item, method)
+        return ends._replace(pieces=ends.padded_pieces()), estimate
+
+    return jax.lax.map(one, (quantities, critical))  # type: ignore[no-any-return]
+
+
+@by_method
+def limit_weights_each(likelihood: Likelihood, quantities: Quantity, method: Any) -> Array | None:
+    """`limit_weights` for a stack of quantities that involve the same parameters."""
+    chosen = variant(likelihood, jax.tree.map(lambda leaf: leaf[0], quantities), method)
+    return jax.vmap(lambda quantity: _limit_weights(chosen, quantity))(quantities)
 
 
 @by_method

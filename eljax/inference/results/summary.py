@@ -59,7 +59,7 @@ class Summary(Result):
         if test is not None and not stack:
             notes.append(
                 f"Over-identification: statistic {float(test.statistic):.4g} on {test.df} df, "
-                f"chi-square p-value {float(test.pvalue):.4g}."
+                f"p-value {float(test.pvalue):.4g} by {test.reference.name}."
             )
         notes += () if stack else self._design_notes()
         notes += piece_notes(self.names, self.pieces, self.ok)
@@ -68,11 +68,13 @@ class Summary(Result):
         return Table(title, columns, stack, self.names, (*notes, *self.notes))
 
     def _design_notes(self) -> Iterator[str]:
-        if self.first_stage:
-            each = (f"{float(f):.4g} for {name}" for name, f in self.first_stage.items())
+        # Under a trace it is not known which predictors are exogenous. Their F is infinite.
+        strengths = {name: float(f) for name, f in (self.first_stage or {}).items()}
+        if each := [f"{f:.4g} for {name}" for name, f in strengths.items() if f != np.inf]:
             yield f"First-stage robust F: {', '.join(each)}."
         if self.lags is not None:
-            yield f"The rows are in time order, and the number of lags is {int(self.lags)}."
+            lags = ", ".join(str(int(count)) for count in np.ravel(self.lags))
+            yield f"The rows are in time order. Lags: {lags}."
         if self.bandwidth is not None:
             yield f"The indicator is smoothed with a bandwidth of {float(self.bandwidth):.4g}."
 

@@ -131,17 +131,18 @@ class Result:
 
         def line(row: list[str], headings: int) -> str:
             tags = ["th"] * headings + ["td"] * (len(row) - headings)
-            cells = (f"<{tag}>{_text(cell)}</{tag}>" for tag, cell in zip(tags, row, strict=True))
+            cells = (f"<{tag}>{html_text(x)}</{tag}>" for tag, x in zip(tags, row, strict=True))
             return f"<tr>{''.join(cells)}</tr>"
 
         return (
             '<div class="tex2jax_ignore mathjax_ignore"><table>'
-            f"<caption>{_text(table.heading())}</caption><thead>{line(header, len(header))}</thead>"
+            f"<caption>{html_text(table.heading())}</caption>"
+            f"<thead>{line(header, len(header))}</thead>"
             f"<tbody>{''.join(line(row, labels) for row in rows)}</tbody></table>"
-            f"{''.join(f'<p>{_text(note)}</p>' for note in table.notes)}</div>"
+            f"{''.join(f'<p>{html_text(note)}</p>' for note in table.notes)}</div>"
         )
 
 
-def _text(text: str) -> str:
+def html_text(text: str) -> str:
     """Text that stays text. MathJax pairs no dollar signs that sit in different elements."""
     return html.escape(text).replace("$", "<span>$</span>")
