@@ -130,7 +130,6 @@ class Procedure(NamedTuple):
             return calibration.reference
         design_df = self.design_df([quantity])
         if calibration == "f":
-            # With strata it is Korn and Graubard's (1990) adjusted F.
             nobs = to_host(questions.count_units(likelihood, quantity)) * 1.0
             nobs = nobs if design_df is None else design_df + 1
             if not is_traced(nobs) and nobs <= df:

@@ -27,7 +27,7 @@ class Effects:
     """The weighted projection off the dummies of some factors, given by their codes.
 
     The factor with most levels is removed by subtracting its means. Conjugate gradients solve for
-    the others' effects, as in Gaure's (2013) and Correia's (2017) methods.
+    the others' effects.
     """
 
     def __init__(self, factors: dict[str, np.ndarray], weights: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Quantile regression with a smoothed indicator (Whang, 2006), its start and its bandwidth.
+"""Quantile regression with a smoothed indicator, its start and its bandwidth.
 
 Far from the root a narrow bandwidth leaves few rows with any slope. So the search begins at least
 squares with a bandwidth as wide as the residuals, and narrows that as it goes.

@@ -137,7 +137,7 @@ class Strata(Units):
 
 @record
 class Windows(Units):
-    """Sums over each `lags + 1` consecutive times that hold a row (Kitamura, 1997).
+    """Sums over each `lags + 1` consecutive times that hold a row.
 
     The rows are the times, unless `codes` gives those. Each window counts for 1 / (lags + 1) of a
     unit, which divides the statistic by that and makes the covariance Newey and West's (1987).
@@ -183,7 +183,7 @@ class Windows(Units):
         return totals - jax.lax.dynamic_slice_in_dim(earlier, start, values.shape[1], 1)
 
     def _draw(self, key: Array, expected: Array | None) -> Array:
-        """As many windows as would cover the times without overlap (Künsch, 1989)."""
+        """As many windows as would cover the times without overlap."""
         most = len(self.counts) // (self.room + 1 if self.traced_lags is None else 1) + 1
         expected = self.counts if expected is None else expected
         return draw_multinomial(key, expected, jnp.round(self.size), most, splitmix)
