@@ -80,6 +80,9 @@ def jobs() -> Iterator[Job]:
     yield Job("Two quantiles are equal, 6 × 5,000", lambda: fit.test(_difference).statistic)
     yield Job("Interval for their difference, 6 × 5,000", lambda: fit.confint(_difference).low)
     yield Job("Exact region, 6 × 5,000", lambda: fit.region().area)
+    many = [rng.choice(years[k % 6], 200) + rng.normal(0, 0.01, 200) for k in range(50)]
+    wide = quantiles(many)
+    yield Job("Interval for a difference, 50 × 200", lambda: wide.confint(_difference).low)
     x = rng.lognormal(size=10**6)
     yield Job("Intervals for 3 sample quantiles, n = 10⁶", lambda: _quartiles(x).confint().low)
 

@@ -9,6 +9,9 @@ from scipy import optimize
 from scipy.special import chdtri, logsumexp
 
 import eljax as el
+from eljax.base.pytree import replace
+from eljax.likelihoods.drm.quantiles import TiltedQuantiles
+from eljax.solvers.quantile.boundaries import staircase
 
 RNG = np.random.default_rng(0)
 NORMAL = [RNG.normal(mean, sd, 14) for mean, sd in [(0, 1), (0.4, 1.3), (0.8, 0.9)]]
@@ -96,6 +99,38 @@ def test_searches_match_the_whole_grid(samples):
         interval = fit.confint(lambda xi: xi[1] - xi[0], level)
         assert_allclose([*interval.low, *interval.high], np.quantile(second - first, [0, 1]))
     assert_allclose(fit.test(lambda xi: xi[1] - xi[0]).statistic, table.diagonal().min(), 1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("basis", "which"),
+    [("linear", [(0, 0.3), (1, 0.3)]), ("quadratic", [(1, 0.4), (1, 0.5)])],
+    ids=["cuts that overlap", "one population"],
+)
+def test_forecasts_spare_most_solves_and_change_no_boundary(basis, which):
+    samples = np.random.default_rng(3).standard_t(5, size=(2, 700)).round(3)
+    likelihood = el.drm(list(samples), basis).quantiles(which).likelihood
+    likelihood = replace(likelihood, settings=replace(likelihood.settings, effort="local"))
+
+    def boundaries(forecast):
+        solves = []
+
+        def pin(*arguments, original=TiltedQuantiles.pin):
+            jax.debug.callback(lambda: solves.append(1))
+            return original(*arguments)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(TiltedQuantiles, "pin", pin)
+            patch.setattr(TiltedQuantiles, "forecast", forecast)
+            signs = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+            found = jax.lax.map(lambda x: staircase(likelihood, np.arange(2), x, 6.0), signs)
+        assert not np.any(found.status)
+        jax.effects_barrier()
+        return found.positions, len(solves)
+
+    (found, few), (expected, many) = map(boundaries, [TiltedQuantiles.forecast, lambda *_: None])
+    assert_array_equal(found, expected)
+    assert few < many / 2
 
 
 def test_coefficients_are_those_of_a_logistic_regression():
@@ -230,6 +265,15 @@ def test_an_outlier_is_not_taken_for_convergence():
     assert_allclose(statistic(1e4), statistic(1e2), rtol=1e-6)
     with pytest.raises(ValueError, match="far beyond all the others"):
         statistic(1e7)
+
+
+@pytest.mark.parametrize("keyword", ["weights", "cluster", "strata", "lags"])
+def test_a_design_is_refused_by_name(keyword):
+    with pytest.raises(ValueError, match=rf"does not take `{keyword}=`.*el\.rq"):
+        el.drm(NORMAL, "linear", **{keyword: 2})
+    with pytest.raises(TypeError, match=f"no keyword `{keyword}x`"):
+        el.drm(NORMAL, "linear", **{keyword + "x": None})
+    assert el.drm(NORMAL, "linear", **{keyword: None}).status == 0
 
 
 def test_bad_quantiles():

@@ -6,10 +6,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eljax as el
+from eljax.base.compiled import compiled
 from eljax.base.status import Status
 from eljax.likelihoods.resampling import draw_multinomial
 from eljax.solvers.drm.dual import Constraints, Pool, dual_value, expand
+from eljax.solvers.drm.forecast import Anchor, forecast_saddle
 from eljax.solvers.drm.multipliers import multiplier_step
+from eljax.solvers.drm.pivoting import solve
 from eljax.solvers.linalg import covariance_root, root_from_rows
 from eljax.solvers.recurrences import continued_fraction
 from eljax.solvers.survival.dual import CensoredDual, Tilt, newton_step
@@ -88,6 +91,43 @@ def test_the_density_ratio_dual_to_second_order():
     assert_allclose([local.value, jax.jit(dual_value)(POOL, POINT, MEDIAN)], drm_dual(POINT))
     assert_allclose(local.gradient, gradient)
     assert_allclose(local.hessian, hessian, atol=1e-7)
+
+
+def random_dual(count):
+    """A pool of so many samples on 60 rows, two constraints on it, and a point near no tilt."""
+    rng = np.random.default_rng(count)
+    basis, samples = np.stack([np.ones(60), np.linspace(-1, 1, 60)]), rng.poisson(1, (count, 60))
+    pool = Pool(basis, 1.0 * samples.sum(0), samples @ basis.T)
+    levels, active = np.array([0.45, 0.55]), np.ones(2, dtype=bool)
+    constraints = Constraints(np.array([0, count - 1]), np.array([28, 31]), levels, active)
+    return pool, constraints, rng.normal(0, 0.01, 3 * count)
+
+
+@pytest.mark.parametrize("count", [2, 7], ids=["pairs of terms", "pairs of basis functions"])
+def test_both_tables_give_the_derivatives_of_the_dual(count):
+    pool, constraints, point = random_dual(count)
+    local = jax.jit(expand)(pool, point, constraints)
+    assert_allclose(local.gradient, jax.jit(jax.grad(dual_value, 1))(pool, point, constraints))
+    hessian = jax.jit(jax.hessian(dual_value, 1))(pool, point, constraints)
+    assert_allclose(local.hessian, hessian, atol=1e-8)
+
+
+def test_a_forecast_is_newtons_step_under_the_new_cuts():
+    pool, constraints, point = random_dual(3)
+    full, forecast = compiled(expand), compiled(forecast_saddle)
+    anchor = Anchor(full(pool, point, constraints), np.zeros(len(point)))
+    for cuts in np.array([[28, 31], [33, 27], [25, 36], [32, 33]]):
+        _, value, gradient, hessian = full(pool, point, constraints._replace(cuts=cuts))
+        step = -np.linalg.solve(hessian, gradient)
+        found = forecast(pool, anchor, constraints, np.arange(2), cuts)
+        assert_allclose(found[0], point + step, atol=1e-8)
+        assert_allclose(found[1], value + gradient @ step / 2)
+    assert forecast(pool, anchor, constraints, np.arange(2), np.array([28, 50]))[2] == np.inf
+
+
+def test_an_indefinite_system_is_solved_with_pivoting():
+    matrix, right = np.array([[0.0, 2, 1], [2, 0, 3], [1, 3, -1]]), np.arange(6.0).reshape(3, 2)
+    assert_allclose(matrix @ jax.jit(solve)(matrix, right), right, atol=1e-14)
 
 
 def test_a_multiplier_step_is_newtons_on_the_proximal_problem():

@@ -39,19 +39,22 @@ def read_levels(q: Any, populations: Any = 0) -> tuple[Array, list[str], Array]:
     return levels, [f"{level:.12g}" for level in levels], np.array(Status.CONVERGED, np.int32)
 
 
-def merge_ties(values: Array, counts: Array) -> tuple[Array, Array]:
-    """A row for each distinct value in increasing order, and the K × n `counts` summed on them.
+def merge_ties(values: Array, *tables: Array) -> tuple[Array, ...]:
+    """A row for each distinct value in increasing order, and each K × n table summed on them.
 
     Entries without a count follow, as padding.
     """
     rows, ranks = distinct_ranks(values)
-    if is_traced((ranks, counts)):
+    size = len(rows) if is_traced((ranks, tables)) else bucket(len(rows))
+
+    def merged(counts: Array) -> Array:
+        if not is_traced((ranks, tables)):
+            return np.stack([np.bincount(ranks, weights, size) for weights in counts])
         # Flat, since a batch of scatters along the last axis is transposed three times.
-        places = ranks + len(rows) * np.arange(len(counts))[:, None]
-        return rows, jnp.zeros(counts.size).at[places].add(counts).reshape(counts.shape)
-    size = bucket(len(rows))
-    merged = np.stack([np.bincount(ranks, weights, size) for weights in counts])
-    return np.pad(rows, (0, size - len(rows))), merged
+        places = ranks + size * np.arange(len(counts))[:, None]
+        return jnp.zeros(len(counts) * size).at[places].add(counts).reshape(-1, size)
+
+    return namespace(rows).pad(rows, (0, size - len(rows))), *map(merged, tables)
 
 
 def resample_capacity(counts: Array, unit_weights: bool) -> int | None:

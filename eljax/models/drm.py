@@ -87,8 +87,10 @@ class DensityRatioFit(Fit):
         values, (labels, q) = self._numbers("quantiles"), _read_pairs(which)
         owners = np.array([_position_of(label, self.labels) for label in labels])
         levels, shown, status = read_levels(q, owners)
-        tallies = merge_ties(values, to_host(self.likelihood.counts))
-        likelihood = fit_tilted_quantiles(self.likelihood, values, *tallies, owners, levels, status)
+        counts = to_host(self.likelihood.counts)
+        # The totals are merged apart, so that a trace can drop the table that few questions read.
+        tallies = merge_ties(values, counts, counts.sum(0, keepdims=True))
+        likelihood = fit_tilted_quantiles(self.likelihood, values, tallies, owners, levels, status)
         names = [f"quantile[{self.labels[k]}, {q}]" for k, q in zip(owners, shown, strict=True)]
         return make_fit(likelihood, Layout.vector(names), rows=self.rows)
 
@@ -125,6 +127,7 @@ def drm(
     nan_policy: str = "raise",
     max_steps: int | None = None,
     tol: float | None = None,
+    **design: None,
 ) -> DensityRatioFit:
     """The density ratio model: population r has exp(θᵣᵀ q(x)) times the baseline's density.
 
@@ -132,11 +135,13 @@ def drm(
     `by`. `freq_weights` has the same form. `basis` is "linear" (x), "quadratic" (x, x²), "gamma"
     (x, log x), "lognormal" (log x, log² x) or a function of one observation, and the constant is
     always added. The baseline is the first sample, or the one with the label `baseline`.
+    The rows must be independent and equally weighted, so a sampling `design` is refused.
 
     >>> x = np.random.default_rng(0).normal(size=(2, 40))
     >>> el.drm({2013: x[0], 2018: x[1] + 1}, basis="linear").params.shape
     (1, 2)
     """
+    _refuse_design(design)
     settings = make_settings(max_steps, tol)
     groups = as_samples(samples, by, freq_weights, nan_policy)
     parts = {label: _check_sample(label, *group, nan_policy) for label, group in groups.items()}
@@ -164,6 +169,19 @@ def drm(
         observations=x,
         labels=labels,
     )
+
+
+def _refuse_design(keywords: Mapping[str, Any]) -> None:
+    for keyword, value in keywords.items():
+        if keyword not in ("weights", "cluster", "strata", "lags"):
+            raise TypeError(f"`el.drm` has no keyword `{keyword}`.")
+        if value is not None:
+            counts = " Whole counts go in `freq_weights=`." if keyword == "weights" else ""
+            raise ValueError(
+                f"`el.drm` does not take `{keyword}=`: its rows must be independent and equally "
+                "weighted. To compare quantiles under a sampling design, regress on the samples' "
+                f'labels, as in `el.rq("y ~ C(label)", data, q, {keyword}=...)`.{counts}'
+            )
 
 
 def _check_sample(label: Any, values: Array, weights: Array | None, nan_policy: str) -> Prepared:

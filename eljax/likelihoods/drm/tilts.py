@@ -13,7 +13,7 @@ from eljax.likelihoods.base import Likelihood, Solution
 from eljax.likelihoods.quantities import Quantity
 from eljax.likelihoods.resampling import draw_multinomial
 from eljax.likelihoods.smooth import SmoothLikelihood
-from eljax.solvers.drm.dual import Pool, dual_value, expand, masses_at
+from eljax.solvers.drm.dual import Pool, dual_value, expand, masses_of, terms_at
 from eljax.solvers.drm.saddle import find_saddle
 from eljax.solvers.implicit import already_computed, frozen, implicit
 from eljax.solvers.linalg import covariance_root, cross, dot, eliminate, whiten
@@ -53,7 +53,8 @@ def maximise_dual(
     solved = found.status == Status.CONVERGED
     root = jnp.where(solved, found.point, 0.0)
     tilts = implicit(lambda x, pool: jnp.asarray(expand(pool, x).gradient), root, pool, solved)
-    value, hessian = already_computed(_local, (found.value, found.hessian), (pool, tilts), solved)
+    known = found.value, found.local.hessian
+    value, hessian = already_computed(_local, known, (pool, tilts), solved)
     return Maximum(tilts, value, -hessian, found.step, found.status)
 
 
@@ -105,7 +106,7 @@ class Tilts(SmoothLikelihood):
 
     def masses(self) -> Array:
         """K × n: each population's fitted mass on each row."""
-        return masses_at(self.pool, self.maximum.tilts)
+        return masses_of(self.pool, terms_at(self.pool, self.maximum.tilts))
 
     def probabilities(self) -> Array:
         return self.masses()[0]

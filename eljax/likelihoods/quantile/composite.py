@@ -1,6 +1,6 @@
 """Hypotheses on several quantiles at once, whose null sets are chains of boxes."""
 
-from typing import TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,21 +10,28 @@ from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import Ends
 from eljax.likelihoods.quantile.monotone import ROUNDING, Monotone
 from eljax.likelihoods.quantities import Linear, Quantity
-from eljax.solvers.implicit import frozen
 from eljax.solvers.quantile import boxes
 from eljax.solvers.quantile.boundaries import one_sided_cuts, staircase, to_rank
 from eljax.solvers.quantile.problem import Box, StepProblem, grid_sizes, points, quantile_range
 
-# The solution with the least statistic, and all the quantiles there.
-Answer: TypeAlias = tuple[boxes.Boxed, Array]
 _NEGLIGIBLE = 1e-10  # a miss or a determinant below this share of its terms is zero
+
+
+class Answer(NamedTuple):
+    """The solution with the least statistic, and all the quantiles there."""
+
+    statistic: Array
+    state: Any
+    theta: Array
+    status: Array
 
 
 def constrain_selected(problem: StepProblem, quantity: Quantity, values: Array) -> Answer:
     """The quantiles that are involved have these values."""
     bounds = boxes.box_between(problem, quantity.involved, values, values)
     found = boxes.solve_box(problem, *bounds, boxes.unconstrained(problem), jnp.inf)
-    return found, quantile_range(problem, found.state)[0].at[quantity.involved].set(values)
+    theta = quantile_range(problem, found.state)[0].at[quantity.involved].set(values)
+    return Answer(found.statistic, found.state, theta, found.status)
 
 
 def constrain_solved(problem: StepProblem, quantity: Linear, value: Array) -> Answer:
@@ -33,9 +40,9 @@ def constrain_solved(problem: StepProblem, quantity: Linear, value: Array) -> An
     rows = problem.grid[quantity.involved]
     nearest = jax.vmap(points)(rows, jnp.argmin(jnp.abs(rows - values[:, None]), axis=1))
     observed = jnp.abs(nearest - values) <= ROUNDING * jnp.abs(values).max()
-    found, theta = constrain_selected(problem, quantity, jnp.where(observed, nearest, values))
+    found = constrain_selected(problem, quantity, jnp.where(observed, nearest, values))
     singular = first_status((~jnp.isfinite(values).all(), Status.SINGULAR))
-    return found._replace(status=worst(found.status, singular)), theta
+    return found._replace(status=worst(found.status, singular))
 
 
 def constrain_equal(problem: StepProblem, quantity: Quantity, value: Array) -> Answer:
@@ -62,7 +69,7 @@ def constrain_equal(problem: StepProblem, quantity: Quantity, value: Array) -> A
     rank, found = boxes.least_box(problem, box, chain, candidates)
     theta = quantile_range(problem, found.state)[0].at[involved].set(candidates[rank])
     status = first_status((~is_equality, Status.INVALID_INPUT), otherwise=found.status)
-    return found._replace(status=status), theta
+    return Answer(found.statistic, found.state, theta, status)
 
 
 def constrain_monotone(problem: StepProblem, quantity: Quantity, value: Array) -> Answer:
@@ -99,17 +106,16 @@ def constrain_monotone(problem: StepProblem, quantity: Quantity, value: Array) -
     theta = low.at[pair].set(function.crossing(near, far, value, direction))
     escaped = (winner >= length) & (found.status == Status.CONVERGED)
     status = first_status((escaped | ~function.usable, Status.INVALID_INPUT))
-    return found._replace(status=worst(found.status, status)), theta
+    return Answer(found.statistic, found.state, theta, worst(found.status, status))
 
 
 def interval_monotone(problem: StepProblem, quantity: Quantity, critical: Array) -> Ends:
     """The least and the greatest h(ξ₀, ξ₁) over the accepted set. Both lie at its corners."""
     function = Monotone.of(problem, quantity)
-    problem, critical = frozen((problem, critical))
 
     def end(direction: Array) -> tuple[Array, Array]:
         signs = direction * function.signs
-        furthest, status = staircase(problem, function.pair, signs, critical)
+        furthest, status = problem.run(staircase, function.pair, signs, critical)
         is_corner = furthest > jnp.append(furthest[1:], -1)
         positions = jnp.stack([jnp.arange(len(furthest)), furthest], axis=1)
         ranks = to_rank(positions, signs, function.sizes)

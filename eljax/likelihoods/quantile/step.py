@@ -15,7 +15,7 @@ from eljax.base.status import Status
 from eljax.likelihoods.base import TIE, Constrained, Ends, Likelihood, Outline, forwarded
 from eljax.likelihoods.quantile import composite
 from eljax.likelihoods.quantities import Linear, Quantity
-from eljax.solvers.implicit import already_computed, frozen
+from eljax.solvers.implicit import already_computed
 from eljax.solvers.quantile import boundaries
 from eljax.solvers.quantile.problem import Box, StepProblem, count_below, grid_sizes
 
@@ -60,11 +60,11 @@ class StepLikelihood(StepProblem, Likelihood):
         return {Status.INVALID_INPUT: f"the hypothesis has no exact answer here. {_ANSWERABLE}"}
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
-        found, theta = self._search(quantity)(*frozen((self, quantity, value)))
+        found = self.run(self._search(quantity), quantity, value)
         solved = found.status == Status.CONVERGED
         inputs = self, found.state
         least = already_computed(lambda x: x[0].lagrangian(x[1]), found.statistic, inputs, solved)
-        return Constrained(least, theta, found.status)
+        return Constrained(least, found.theta, found.status)
 
     def _search(self, quantity: Quantity) -> Callable[..., composite.Answer]:
         size, involved = quantity.size, len(quantity.involved)

@@ -8,6 +8,7 @@ which gives Zhang, Zhu and Chen's (2021) form. Left free, ν makes the gradient 
 that damped Newton steps keep each population's total at 1 and move only its quantiles.
 """
 
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -58,91 +59,138 @@ class Local(NamedTuple):
     hessian: Matrix
 
 
+class Terms(NamedTuple):
+    """The terms of h: one for each population, and then one for each constraint.
+
+    h is Σ `multipliers` × terms, `shares` has each term over h, and `logs` is Σ w log h.
+    """
+
+    shares: Matrix
+    multipliers: Vector
+    owners: Vector
+    logs: Scalar
+
+
+def terms_at(
+    pool: Pool, point: Vector, constraints: Constraints | None = None, below: Matrix | None = None
+) -> Terms:
+    """h on each row. `below`, like that of `rows_below`, stands in for the cuts."""
+    (count, width), size = pool.totals.shape, pool.tilt_count
+    tilts = point[:size].reshape(count - 1, width)
+    exponents = sum((tilts[:, k, None] * pool.basis[k] for k in range(1, width)), tilts[:, :1])
+    top = jax.lax.stop_gradient(exponents).max(0, initial=0.0)
+    # Joined after the exponential, which XLA does not vectorise where it can work in place.
+    terms = jnp.concatenate([jnp.exp(-top)[None], jnp.exp(exponents - top)])
+    multipliers = pool.sizes / pool.sizes.sum()
+    owners: Array = np.arange(count)
+    if constraints is not None:
+        below = rows_below(constraints, jnp.arange(len(top))) if below is None else below
+        terms = jnp.concatenate([terms, _take(terms, constraints.owners) * below])
+        multipliers = jax.lax.pad(multipliers, 0.0, [(0, len(below), 0)]) + point[size:]
+        owners = jnp.concatenate([owners, constraints.owners])
+    h = jnp.where(pool.weights != 0, (multipliers[:, None] * terms).sum(0), 1.0)
+    return Terms(terms * (1 / h), multipliers, owners, (pool.weights * (jnp.log(h) + top)).sum())
+
+
+def rows_below(constraints: Constraints, rows: Vector) -> Matrix:
+    """Whether each constraint counts each of these rows."""
+    return rows < (constraints.cuts * constraints.active)[:, None]
+
+
 def dual_value(pool: Pool, point: Vector, constraints: Constraints | None = None) -> Scalar:
-    return _terms(pool, point, constraints)[-1]
+    return (point * _slopes(pool, constraints)).sum() - terms_at(pool, point, constraints).logs
 
 
-def log_h_slopes(pool: Pool, point: Vector, constraints: Constraints) -> Matrix:
-    """The derivatives of each row's log h in ν and λ, and zero for a row without weight."""
-    return _terms(pool, point, constraints)[0] * (pool.weights > 0)
-
-
-def masses_at(pool: Pool, point: Vector, constraints: Constraints | None = None) -> Matrix:
+def masses_of(pool: Pool, terms: Terms) -> Matrix:
     """K × n: each population's mass on each row."""
-    masses = _terms(pool, point, constraints)[0][: len(pool.totals)] * pool.weights
+    masses = terms.shares[: len(pool.totals)] * pool.weights
     return masses / masses.sum(1, keepdims=True)
-
-
-def weighted_products(pool: Pool) -> Matrix:
-    """For each row, its weight times the product of each two basis functions."""
-    # Left to itself, XLA folds this transpose into a slower kind of matrix product.
-    return jax.lax.optimization_barrier((_products(pool.basis) * pool.weights).T)
 
 
 def expand(
     pool: Pool, point: Vector, constraints: Constraints | None = None, pairs: Matrix | None = None
 ) -> Local:
-    """D to second order.
-
-    Each entry of the gradient and the Hessian combines sums over rows of two of h's terms times
-    two basis functions. So one matrix product, of those two tables of pairs, gives them all.
-    A loop passes the `weighted_products` as `pairs`, since they do not change.
-    """
-    terms, multipliers, owned, value = _terms(pool, point, constraints)
-    sums = _products(terms) @ (weighted_products(pool) if pairs is None else pairs)
-    sums = sums[_places(terms)[:, :, None, None], _places(pool.basis)]
-
-    mixing, size = (owned * multipliers)[:, :, None, None], pool.tilt_count
-    by_population = (mixing[:, :, None] * sums).sum(1)
-    singles = by_population.sum(0)
-    mixed = (by_population - owned[:, :, None, None] * singles)[1:]
-    gradient = (pool.totals - (mixing * singles).sum(1)[:, 0])[1:].ravel()
-    hessian = (mixed[:, None] * mixing[1:]).sum(2).transpose(0, 2, 1, 3).reshape(size, size)
-    if constraints is None:
-        return Local(point, value, gradient, hessian)
-
-    active = jnp.append(np.ones(len(pool.totals), dtype=bool), constraints.active)
-    gradient = jnp.append(gradient, _targets(pool, constraints) - singles[:, 0, 0])
-    mixed = mixed[:, :, 0].transpose(0, 2, 1).reshape(size, len(terms))
-    convex = sums[:, :, 0, 0] * (1 + _RIDGE * np.eye(len(terms))) + jnp.diag(1.0 * ~active)
-    return Local(point, value, gradient, jnp.block([[hessian, mixed], [mixed.T, convex]]))
-
-
-def _terms(pool: Pool, point: Vector, constraints: Constraints | None) -> tuple[Array, ...]:
-    """The terms of h over h, their multipliers, which population owns which, and D."""
-    (count, width), size = pool.totals.shape, pool.tilt_count
-    tilts = point[:size].reshape(count - 1, width)
-    exponents = sum(tilts[:, k, None] * pool.basis[k] for k in range(width))
-    top = jax.lax.stop_gradient(jnp.max(exponents, axis=0, initial=0.0))
-    terms = jnp.concatenate([jnp.exp(-top)[None], jnp.exp(exponents - top)])
-    multipliers = pool.sizes / pool.sizes.sum()
-    owners: Array = np.arange(count)
-    value = (tilts * pool.totals[1:]).sum()
+    """D to second order. A loop passes the `weighted_products` as `pairs`: they do not change."""
+    _, value, gradient, hessian = expand_logs(
+        pool, point, terms_at(pool, point, constraints), pairs
+    )
+    slopes = _slopes(pool, constraints)
     if constraints is not None:
-        below = jnp.arange(len(pool.weights)) < (constraints.cuts * constraints.active)[:, None]
-        terms = jnp.concatenate([terms, terms[constraints.owners] * below])
-        multipliers = jnp.append(multipliers, 0 * constraints.levels) + point[size:]
-        owners = jnp.append(owners, constraints.owners)
-        value += (point[size:] * _targets(pool, constraints)).sum()
-    h = jnp.where(pool.weights > 0, (multipliers[:, None] * terms).sum(0), 1.0)
-    value -= (pool.weights * (jnp.log(h) + top)).sum()
-    return terms * (1 / h), multipliers, np.arange(count)[:, None] == owners, value
+        # The multiplier of a constraint that is not active stays where it is.
+        idle = jax.lax.pad(
+            1.0 * ~constraints.active, 0.0, [(pool.tilt_count + len(pool.totals), 0, 0)]
+        )
+        ridge = _RIDGE * (np.arange(len(point)) >= pool.tilt_count)
+        hessian = hessian * (1 + np.diag(ridge)) + np.eye(len(point)) * idle
+    return Local(point, value + (point * slopes).sum(), gradient + slopes, hessian)
 
 
-def _targets(pool: Pool, constraints: Constraints) -> Vector:
-    shares = jnp.append(np.ones(len(pool.totals)), constraints.levels * constraints.active)
-    return pool.sizes.sum() * shares
+def expand_logs(pool: Pool, point: Vector, terms: Terms, pairs: Matrix | None = None) -> Local:
+    """−Σ w log h to second order. It is a sum over rows, whose weights may have either sign.
+
+    Each derivative combines sums of two of h's terms times two basis functions. One matrix
+    product gives all of those, and the rest does not grow with n.
+    """
+    count, width = pool.totals.shape
+    sums = _sums(terms.shares, weighted_products(pool) if pairs is None else pairs)
+    singles = (terms.multipliers[:, None, None] * sums).sum(0)
+    # h's slope in a tilt, or in a multiplier, is a row of `mixing` times its terms.
+    owned = np.arange(1, count)[:, None] == terms.owners
+    mixing = owned * terms.multipliers
+    if free := len(point) - pool.tilt_count:
+        mixing = jnp.concatenate([mixing, np.eye(free)])
+        owned = jax.lax.pad(owned, False, [(0, free, 0), (0, 0, 0)])
+    once = jnp.tensordot(sums, mixing, (0, 1)) - singles[:, :, None] * owned.T[:, None]
+    twice = jnp.tensordot(mixing, once, 1)
+
+    # Each unknown has a row of `mixing` and a basis function, the constant for a multiplier.
+    row = np.append(np.arange(count - 1).repeat(width), count - 1 + np.arange(free))
+    function = np.append(np.tile(np.arange(width), count - 1), np.zeros(free, dtype=int))
+    later, earlier = np.maximum(row[:, None], row), np.minimum(row[:, None], row)
+    places = later, _places(width)[function[:, None], function], earlier
+    hessian = _take(twice.ravel(), np.ravel_multi_index(places, twice.shape))
+    gradient = _take(
+        (mixing[:, :, None] * singles[:, :width]).sum(1).ravel(), row * width + function
+    )
+    return Local(point, -terms.logs, -gradient, hessian)
+
+
+def weighted_products(pool: Pool) -> Matrix:
+    """For each row, its weight times the product of each two basis functions."""
+    columns = itertools.combinations_with_replacement(list(pool.basis), 2)
+    # Stacked, since XLA folds a transpose into a slower kind of matrix product.
+    return jnp.stack([first * second * pool.weights for first, second in columns], axis=1)
+
+
+def _sums(shares: Matrix, pairs: Matrix) -> Array:
+    """For each two rows of `shares`, their product times `pairs`, by the smaller table."""
+    if len(shares) < 2 * pairs.shape[1]:
+        return _take(_products(shares) @ pairs, _places(len(shares)))
+    return jnp.tensordot(shares, shares[:, None] * pairs.T, (1, 2))
+
+
+def _slopes(pool: Pool, constraints: Constraints | None) -> Vector:
+    """The gradient of D's linear part."""
+    if constraints is None:
+        return pool.totals[1:].ravel()
+    shares = jnp.concatenate([np.ones(len(pool.totals)), constraints.levels * constraints.active])
+    return jnp.concatenate([pool.totals[1:].ravel(), pool.sizes.sum() * shares])
 
 
 def _products(rows: Matrix) -> Matrix:
     """The product of each two rows, once."""
     first, second = np.triu_indices(len(rows))
-    return rows[first] * rows[second]
+    return _take(rows, first) * _take(rows, second)
 
 
-def _places(rows: Matrix) -> np.ndarray:
-    """Where each pair of rows is among their products."""
-    first, second = np.triu_indices(len(rows))
-    places = np.zeros((len(rows), len(rows)), dtype=int)
+def _places(count: int) -> np.ndarray:
+    """Where each pair of so many rows is among their products."""
+    first, second = np.triu_indices(count)
+    places = np.zeros((count, count), dtype=int)
     places[first, second] = places[second, first] = np.arange(len(first))
     return places
+
+
+def _take(rows: Array, places: Array) -> Array:
+    """`rows[places]`, without the steps that wrap negative places."""
+    return jnp.take(rows, places, axis=0, mode="clip")

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import select
 from eljax.base.status import Status, first_status
-from eljax.solvers.drm.dual import Constraints, Pool, expand, log_h_slopes
+from eljax.solvers.drm.dual import Constraints, Pool, expand, terms_at
+from eljax.solvers.drm.pivoting import solve
 from eljax.solvers.linalg import dot
 from eljax.solvers.settings import Settings
 from eljax.solvers.shapes import Matrix, Scalar, Vector
@@ -110,9 +111,9 @@ def multiplier_step(
     multipliers, mixed = point[size:], hessian[:size, size:]
     proximal = c * (multipliers - anchor)
     slope, convex = gradient[size:] + proximal, hessian[size:, size:] + c * jnp.eye(len(anchor))
-    solved = -jnp.linalg.solve(convex, jnp.column_stack([slope, mixed.T]))
+    solved = -solve(convex, jnp.column_stack([slope, mixed.T]))
     step, dual_jacobian, error = solved[:, 0], solved[:, 1:], -dot(slope, solved[:, 0])
-    shares = log_h_slopes(pool, point, constraints)
+    shares = terms_at(pool, point, constraints).shares * (pool.weights > 0)
     step *= _LARGEST_FALL / jnp.maximum(-dot(step, shares).min(), _LARGEST_FALL)
     # A start at which some h is not positive is drawn towards μ = 0, where all are.
     lowest = (1 / (1 - dot(multipliers, shares))).min()

@@ -15,9 +15,10 @@ from eljax.base.pytree import select
 from eljax.base.status import Status, first_status
 from eljax.solvers.drm.dual import Constraints, Local, Pool, expand, weighted_products
 from eljax.solvers.drm.multipliers import method_of_multipliers
+from eljax.solvers.drm.pivoting import solve
 from eljax.solvers.linalg import dot
 from eljax.solvers.settings import Settings
-from eljax.solvers.shapes import Matrix, Scalar, Vector
+from eljax.solvers.shapes import Scalar, Vector
 
 # Where a path starts, and the least share of a Newton step before it is given up for the next:
 # - a nearby solution, from which only full steps are safe;
@@ -40,12 +41,15 @@ _NEAR, _CLEARANCE = 0.1, 3.0
 
 
 class Saddle(NamedTuple):
-    """Where the search ended, and Newton's last step. SINGULAR means that the tilts escaped."""
+    """Where the search ended, and Newton's last `step` from its expansion `local`.
+
+    SINGULAR means that the tilts escaped. Where `local` did not give the answer, its value is inf.
+    """
 
     point: Vector
     value: Scalar
     step: Vector
-    hessian: Matrix
+    local: Local
     status: Scalar
 
 
@@ -53,7 +57,6 @@ class _Progress(NamedTuple):
     """The last accepted point with its Newton step, and the share of that step to try next."""
 
     here: Local
-    inverse: Matrix
     step: Vector
     share: Scalar
     path: Scalar
@@ -84,16 +87,16 @@ def find_saddle(
 
     def advance(state: _Progress) -> _Progress:
         trial = expand(pool, state.here.point + state.share * state.step, constraints, products)
-        inverse = jnp.linalg.inv(trial.hessian)
-        step = -dot(inverse, trial.gradient)
+        hessians = jnp.stack([trial.hessian, state.here.hessian])
+        step, simplified = -jax.vmap(solve, (0, None))(hessians, trial.gradient[:, None])[..., 0]
         gains = trial.gradient * step
         decrement = jnp.abs(gains[:size].sum()) + jnp.abs(gains[size:].sum())
-        accepted, share = _judge(state, trial, decrement, tol)
+        accepted, share = _judge(state, trial.value, simplified, decrement, tol)
         # The likelihood of the masses themselves, at the τ that the path has reached.
         reached = trial.value - jnp.minimum((trial.point * trial.gradient)[size:].sum(), 0.0)
         beneath = accepted & (state.path == _FIT) & (reached < floor)
         trial = trial._replace(value=jnp.where(beneath, reached, trial.value))
-        here, inverse, step = select(accepted, (trial, inverse, step * ~beneath), state[:3])
+        here, step = select(accepted, (trial, step * ~beneath), state[:2])
 
         # A step from `tol` leaves about its square. Fast convergence promises that sooner.
         goal = jnp.clip(jnp.cbrt(tol**1.75 * state.previous**2), tol, tol**0.5)
@@ -114,7 +117,7 @@ def find_saddle(
         here = here._replace(point=jnp.where(restart, zero if fit is None else fit, here.point))
         share, path = share * ~stuck, state.path + restart
         previous = jnp.where(share == 1, decrement, 0.0)
-        return _Progress(here, inverse, step, share, path, previous, status, state.iterations + 1)
+        return _Progress(here, step, share, path, previous, status, state.iterations + 1)
 
     def unfinished(state: _Progress) -> Scalar:
         return (state.status == Status.NOT_CONVERGED) & (state.iterations < settings.max_steps)
@@ -124,25 +127,34 @@ def find_saddle(
     status = first_status((jnp.asarray(needed), Status.NOT_CONVERGED))
     nought, unit = jnp.zeros(()), jnp.eye(len(guess))
     here = Local(guess, nought, zero, unit)
-    start = _Progress(here, unit, zero, nought, first, nought, status, 0)
-    here, _, step, *_, status, _ = jax.lax.while_loop(unfinished, advance, start)
+    start = _Progress(here, zero, nought, first, nought, status, 0)
+    here, step, *_, status, _ = jax.lax.while_loop(unfinished, advance, start)
     value = here.value + (here.gradient * step).sum() / 2
-    found = Saddle(here.point + step, value, step, here.hessian, status)
+    gave_answer = needed & (status == Status.CONVERGED) & (value >= floor)
+    local = here._replace(value=jnp.where(gave_answer, here.value, jnp.inf))
+    found = Saddle(here.point + step, value, step, local, status)
     if constraints is None:
         return found
     lost = status == Status.SINGULAR
+    if settings.effort == "local":
+        return found._replace(status=first_status((lost, Status.NOT_CONVERGED), otherwise=status))
     point, value, status = method_of_multipliers(pool, constraints, settings, floor, lost)
     return select(lost, found._replace(point=point, value=value, status=status), found)
 
 
-def _judge(state: _Progress, trial: Local, decrement: Scalar, tol: float) -> tuple[Scalar, Scalar]:
-    """Whether to accept a trial, and the share of a step to try next."""
-    # The natural monotonicity test: were ∇D linear, the old Hessian would finish its step.
-    error = jnp.linalg.norm(dot(state.inverse, trial.gradient) + (1 - state.share) * state.step)
+def _judge(
+    state: _Progress, value: Scalar, simplified: Vector, decrement: Scalar, tol: float
+) -> tuple[Scalar, Scalar]:
+    """Whether to accept a trial, and the share of a step to try next.
+
+    `simplified` is the step from the trial by the old Hessian. Were ∇D linear, that would finish
+    the old step: this is the natural monotonicity test.
+    """
+    error = jnp.linalg.norm(simplified - (1 - state.share) * state.step)
     error /= state.share * jnp.linalg.norm(state.step)
     fresh, linear = state.share == 0, error < _LARGEST_ERROR
-    accepted = jnp.isfinite(trial.value + decrement) & (fresh | (decrement <= tol) | linear)
-    factor = jnp.where(jnp.isfinite(trial.value + error), _AIMED_ERROR / error, _AFTER_OVERFLOW)
+    accepted = jnp.isfinite(value + decrement) & (fresh | (decrement <= tol) | linear)
+    factor = jnp.where(jnp.isfinite(value + error), _AIMED_ERROR / error, _AFTER_OVERFLOW)
     factor = jnp.where(accepted, jnp.clip(factor, 1.0, 4.0), jnp.clip(factor, 0.1, 0.5))
     share = jnp.where(fresh, 1.0 * accepted, jnp.minimum(state.share * factor, 1.0))
     return accepted, share

@@ -1,13 +1,16 @@
 """What the searches over quantiles ask of a likelihood: a grid, and solutions with F = τ on it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
+from eljax.solvers.implicit import frozen
 from eljax.solvers.shapes import Matrix, Scalar, Vector
+
+T = TypeVar("T")
 
 # F within this of τ is τ: sums of masses like 1/n are not exact.
 MASS_TOLERANCE = 1e-11
@@ -26,6 +29,15 @@ class Pinned(NamedTuple):
     slopes: Vector
     state: Any
     status: Scalar
+
+
+class Forecast(NamedTuple):
+    """What `pin` would find, within `error`, and a state from which it would soon find it."""
+
+    statistic: Scalar
+    error: Scalar
+    slopes: Vector
+    start: Any
 
 
 class StepProblem:
@@ -94,9 +106,23 @@ class StepProblem:
         """For each parameter, its population's mass on the first `cuts[j]` points, 0 to m."""
         raise NotImplementedError
 
+    def run(self, search: Callable[..., T], *operands: Any) -> T:
+        """`search(self, *operands)`, which has a `status` and no derivatives.
+
+        A problem with a slow fallback may first run it without, so it must be a plain function.
+        """
+        return search(*frozen((self, *operands)))
+
     def deciding(self) -> Self:
         """The problem whose `pin` need only get the statistic on the right side of `ceiling`."""
         return self
+
+    def forecast(self, state: Any, pair: Vector, cuts: Vector) -> Forecast | None:
+        """A cheap `pin` of the deciding problem, where two pinned cuts of `state` have moved.
+
+        It is None where `pin` is cheap enough itself.
+        """
+        return None
 
 
 def count_below(grid: Matrix, values: Vector, inclusive: bool = False) -> Vector:
