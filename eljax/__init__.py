@@ -12,6 +12,7 @@ from eljax.batch.checkpoints.reading import read_checkpoint
 from eljax.batch.simulate import simulate
 from eljax.inference.calibration.bootstrap import Bootstrap
 from eljax.inference.calibration.procedure import Empirical
+from eljax.inference.comparison import table
 from eljax.inference.fit import Fit
 from eljax.inference.results.intervals import Intervals
 from eljax.inference.results.regions import Region
@@ -59,6 +60,7 @@ __all__ = [
     "rq",
     "simulate",
     "solve_dual",
+    "table",
     "variance",
 ]
 
