@@ -1,5 +1,6 @@
 """Linear, generalised linear, instrumental-variable and quantile regression."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -92,6 +93,7 @@ def glm(
         f". Under the {link} link the likelihood may be greatest where a row's mean is at its "
         "limit, and then the scores have no root. Try the family's default link"
     ) * (link != choose_link(family, None))
+    design = design._replace(predictor=replace(design.predictor, link=link))
     return _fit(design, equations, rows, start, lambda: _diagnose_glm(design, family), hint)
 
 
@@ -164,6 +166,7 @@ def rq(
     names = [f"{name}[{label}]" for label in labels for name in design.names]
     hint = ". Too few residuals may lie within the bandwidth of the plane: raise `bandwidth`"
     fields = {"names": names if np.ndim(q) else design.names, "bandwidth": bandwidth}
+    design = design._replace(predictor=replace(design.predictor, quantiles=tuple(labels)))
     start, diagnose = np.zeros(len(names)), lambda: _diagnose_linear(design)
     return _fit(design, equations, rows, start, diagnose, hint, **fields)
 
@@ -205,6 +208,7 @@ def _fit(
         fields["first_stage"] = {name: f for name, f in pairs if is_traced(f) or f != np.inf}
     if "|" in labels:
         fields["notes"] = (f"The fixed effects of {' and '.join(labels['|'])} are swept out.",)
+    fields["predictor"] = design.predictor
     layout = Layout.vector(names or design.names)
     return sample.fit(likelihood, layout, diagnose, rows, lambda: hint, **fields)
 

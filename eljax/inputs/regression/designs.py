@@ -12,6 +12,7 @@ from eljax.inputs.columns import CheckedInput, align
 from eljax.inputs.containers import as_numbers, column_names, columns_of, look_up
 from eljax.inputs.diagnosis import quoted
 from eljax.inputs.options import Options
+from eljax.inputs.regression.new_rows import Predictor
 from eljax.inputs.regression.responses import one_row_for_each_outcome
 from eljax.inputs.rows import as_column
 
@@ -25,6 +26,7 @@ class Design(NamedTuple):
     labels: dict[str, list[str]]
     names: list[str]
     response: str
+    predictor: Predictor
 
     def real(self, name: str) -> np.ndarray:
         """A concrete column, without the rows that have no weight."""
@@ -53,8 +55,11 @@ def read_design(
     model has so many `copies` of the equations.
     """
     options, given = Options.of(keywords), {k: x for k, x in arrays.items() if x is not None}
+    recipe, offset = None, given.get("offset")
     if isinstance(formula, str):
-        columns, labels, options = _from_formula(formula, data, scope, given, options, model)
+        (columns, labels, options), recipe = _from_formula(
+            formula, data, scope, given, options, model
+        )
     else:
         placed = {key: x for key, x in (("y", formula), ("X", data)) if x is not None}
         needed = "yXZ" if model == "iv" else "yX"
@@ -72,7 +77,11 @@ def read_design(
             "their own instruments, and each endogenous one needs at least one more."
         )
     sample = CheckedInput.of(columns, options, copies * n_equations, labels)
-    return Design(sample, labels, labels["X"], labels["y"][0])
+    offset = offset if isinstance(offset, str) else offset is not None
+    predictor = Predictor(
+        tuple(labels["X"]), recipe, offset=offset, has_fixed_effects="|" in labels
+    )
+    return Design(sample, labels, labels["X"], labels["y"][0], predictor)
 
 
 def _from_arrays(given: dict[str, Any], options: Options) -> Columns:
@@ -94,9 +103,10 @@ def _from_arrays(given: dict[str, Any], options: Options) -> Columns:
 
 def _from_formula(
     formula: str, data: Any, scope: Any, given: dict[str, Any], options: Options, model: str
-) -> Columns:
+) -> tuple[Columns, Any]:
     # Importing formulaic takes longer than most fits.
     from eljax.inputs.regression.formulas import materialise
+    from eljax.inputs.regression.recipes import Recipe
     from eljax.inputs.regression.syntax import parse
 
     offset = look_up(given.pop("offset", None), data, "offset")
@@ -113,4 +123,5 @@ def _from_formula(
             "Fixed effects after a bar can be swept out of linear models only: `el.lm` and "
             "`el.iv`. For a factor with few levels, write `C(name)` among the predictors."
         )
-    return materialise(sides, table, scope, offset, options.named_in(data))
+    found = materialise(sides, table, scope, offset, options.named_in(data))
+    return found[:3], Recipe.of(found[3])

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas
@@ -22,10 +22,20 @@ from eljax.inputs.rows import as_column, common_length
 from eljax.inputs.sampling import read_rows
 
 
+class Evaluated(NamedTuple):
+    """The terms of "X", each factor's code and values, what made those, and the rows used."""
+
+    terms: SimpleFormula
+    codes: dict[str, Any]
+    context: dict[str, Any]
+    evaluator: Evaluator
+    used: np.ndarray
+
+
 def materialise(
     sides: Mapping[str, SimpleFormula], table: Any, scope: Any, offset: Any, options: Options
-) -> tuple[dict[str, Array], dict[str, list[str]], Options]:
-    """The matrices, with NaN in the rows that are not used, their labels, and aligned options."""
+) -> tuple[dict[str, Array], dict[str, list[str]], Options, Evaluated]:
+    """The matrices, with NaN in the rows that are not used, their labels and aligned options."""
     effects = sides.get("|", ())
     sides = {key: side for key, side in sides.items() if key != "|"}
     factors = [x for side in sides.values() for term in side for x in term.factors]
@@ -41,7 +51,7 @@ def materialise(
     if is_traced((used, offset, options.freq_weights, options.weights if effects else None)):
         raise TypeError("A formula needs concrete data. Under a trace, pass arrays: `el.lm(y, X)`.")
     given, options = align({**used, "offset=": offset}, options)
-    columns = {name: _variable(given[name], name) for name in used}
+    columns = {name: as_variable(given[name], name) for name in used}
     first = given[next(iter(used))]
     index = first.index if isinstance(first, pandas.Series) else pandas.RangeIndex(length)
     common_length(columns)
@@ -49,8 +59,8 @@ def materialise(
     extra = {} if offset is None else {"offset": as_column(given["offset="], "offset")}
 
     evaluator = Evaluator(dict.fromkeys(table) | columns, scope, np.ones(length))
-    values = {name: _factor(evaluator(code, name), name, index) for name, code in codes.items()}
-    needed = evaluator.gaps | {name: _as_matrix(value) for name, value in values.items()} | extra
+    values = {name: as_factor(evaluator(code, name), name, index) for name, code in codes.items()}
+    needed = evaluator.gaps | {name: as_matrix(value) for name, value in values.items()} | extra
     levels = {name: _codes(evaluator(code, name), name, index) for name, code in swept.items()}
     fixed = {
         str(term).replace(MARK, ""): cells([levels[x.expr] for x in term.factors])
@@ -70,20 +80,24 @@ def materialise(
     # Only now is it known which rows a centre or a knot should come from.
     if evaluator.state and (counts != 1).any():
         evaluator = Evaluator(columns, scope, counts)
-        values = {name: _factor(evaluator(code, name), name, index) for name, code in codes.items()}
+        values = {
+            name: as_factor(evaluator(code, name), name, index) for name, code in codes.items()
+        }
     for factor in factors:
         factor.eval_method = "lookup"
     context = {x.expr: _with_levels(values[x.expr.replace(MARK, "")], counts > 0) for x in factors}
     exogenous = [term for term in sides["X"] if term in sides.get("Z", sides["X"])]
+    terms = {}
     for key in list(sides)[1:]:
-        terms = SimpleFormula([*dict.fromkeys([*exogenous, *sides[key]])], _ordering="none")
-        matrices[key], labels[key] = _encode(terms, context, counts > 0)
+        terms[key] = SimpleFormula([*dict.fromkeys([*exogenous, *sides[key]])], _ordering="none")
+        matrices[key], labels[key] = _encode(terms[key], context, counts > 0)
     if fixed:
         weights = np.bincount(
             rows.positions, rows.in_domain * (1 if rows.weights is None else rows.weights), length
         )
         _sweep(matrices, labels, fixed, weights)
-    return matrices | extra, labels, options
+    evaluated = Evaluated(terms["X"], codes, context, evaluator, counts > 0)
+    return matrices | extra, labels, options, evaluated
 
 
 def _codes(value: Any, name: str, index: Any) -> np.ndarray:
@@ -126,7 +140,7 @@ def _has_rows(values: Any, length: int) -> bool:
     return isinstance(shape, tuple) and shape[:1] == (length,)
 
 
-def _variable(values: Any, name: str) -> Any:
+def as_variable(values: Any, name: str) -> Any:
     """A variable as code sees it: a frame, a matrix, or a Series without pandas' own NA."""
     if hasattr(values, "columns") or math.prod(getattr(values, "shape", ())[1:]) > 1:
         return values
@@ -136,7 +150,7 @@ def _variable(values: Any, name: str) -> Any:
     return pandas.Series(np.asarray(series)).infer_objects()
 
 
-def _factor(value: Any, name: str, index: Any) -> Any:
+def as_factor(value: Any, name: str, index: Any) -> Any:
     """A factor's values for formulaic: numbers, or a Series that is marked as categorical."""
     marked = getattr(value, "__formulaic_metadata__", None)
     _require_index(value, name, index)
@@ -155,7 +169,7 @@ def _factor(value: Any, name: str, index: Any) -> Any:
     return FactorValues(series, kind="categorical", spans_intercept=True)
 
 
-def _as_matrix(factor: Any) -> np.ndarray:
+def as_matrix(factor: Any) -> np.ndarray:
     """Numbers that are NaN where a factor is missing."""
     if isinstance(factor, pandas.Series):
         return np.where(factor.isna(), np.nan, 0.0)
