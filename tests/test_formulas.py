@@ -130,7 +130,7 @@ def test_awkward_names():
         ("y ~ z + x * x", r"I\(x\*\*2\)"),
         ("y ~ (x - 1)^2", r"I\(x\*\*2\)"),
         ("y ~ I(k^2)", r"Cannot evaluate `I\(k \^ 2\)`"),
-        ("y ~ x | site", "form"),
+        ("y ~ x | site | site", "form"),
         ("y ~ x.sort_values()", "index"),
         ("y ~ x + short", "`short` lacks"),
         ("y ~ C(site, levels=['east'])", "outside of the nominated"),
