@@ -52,6 +52,7 @@ def quantile(x: Any, q: Any, **options: Unpack[Keywords]) -> Fit:
         likelihood = fit_sample_quantiles(
             grid, counts[0], levels, data.weights, status, capacity=capacity
         )
+        likelihood = replace(likelihood, observations=values)
     elif len(levels) == 1:
         xp = namespace(grid, counts)
         grid = xp.where(counts[0] > 0, grid, xp.inf)

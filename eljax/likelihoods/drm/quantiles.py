@@ -60,6 +60,7 @@ class TiltedQuantiles(ObservedRange):
     fitted: Masses
     maximum: Array
     baseline: Array
+    observations: Array
     solution: Solution
     settings: Settings
     capacity: int | None = static()
@@ -80,6 +81,13 @@ class TiltedQuantiles(ObservedRange):
 
     def probabilities(self) -> Array:
         return self.baseline
+
+    def probabilities_at(self, theta: Array) -> Array:
+        state = self.state_at(theta)
+        new, fitted = (self._all_masses(x)[0] for x in (state, self.fitted))
+        ranks = jnp.searchsorted(self.values, self.observations)
+        masses = self.baseline * (new / jnp.where(fitted > 0, fitted, 1.0))[ranks]
+        return masses * self.nan_unless_quantiles(theta, self.values, state.masses)
 
     def variant(self, method: Any, quantity: Quantity) -> Likelihood:
         separate = tallies.separate_quantiles(self.values, self.counts, self.owners, self.q)
@@ -191,7 +199,7 @@ def fit_tilted_quantiles(
     pool = Pool(model.basis.values[:, rows], weights[0], model.pool.totals)
     top = model.maximum._replace(status=worst(model.solution.status, status))
     values, fitted, solution = _estimate(x[rows], pool, owners, q, top)
-    fit = fitted, top.value, model.probabilities(), solution
+    fit = fitted, top.value, model.probabilities(), x, solution
     return TiltedQuantiles(values, counts, pool, owners, q, *fit, model.settings, model.capacity)
 
 

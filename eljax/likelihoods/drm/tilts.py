@@ -111,6 +111,13 @@ class Tilts(SmoothLikelihood):
     def probabilities(self) -> Array:
         return self.masses()[0]
 
+    def probabilities_at(self, theta: Array) -> Array:
+        """Every population's masses sum to 1 only where the constants are free to see to that."""
+        pool, tilts = self.pool, self._tilts_at(theta)
+        misses = expand(pool, tilts).gradient[:: len(self.basis.values)] / pool.sizes[1:]
+        masses = masses_of(pool, terms_at(pool, tilts))[0]
+        return masses * jnp.where((jnp.abs(misses) < 1e-6).all(), 1.0, jnp.nan)
+
     def specialise(self, quantity: Quantity) -> Likelihood:
         has_constant = (np.asarray(quantity.involved) % len(self.basis.values) == 0).any()
         return self if has_constant else replace(self, true_cov_root=None)

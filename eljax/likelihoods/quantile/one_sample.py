@@ -1,7 +1,7 @@
 """Quantiles of one sample. Pinned cuts divide it into cells, whose likelihood is multinomial."""
 
 import functools
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 
@@ -27,8 +27,8 @@ class Knots(NamedTuple):
 class SampleQuantiles(OneGrid):
     """`below[c]` observations lie on the first c points of the grid.
 
-    `weights` are the rows' own, and `capacity` bounds the size of the sample. A bootstrap draws
-    the values from `null_masses`, under which the estimate is the truth.
+    `observations` and `weights` are the rows' own, and `capacity` bounds the size of the sample. A
+    bootstrap draws the values from `null_masses`, under which the estimate is the truth.
     """
 
     values: Array
@@ -38,6 +38,7 @@ class SampleQuantiles(OneGrid):
     solution: Solution
     capacity: int | None = static()
     null_masses: Array | None = None
+    observations: Any = None
 
     @property
     def nobs(self) -> Array:
@@ -47,6 +48,12 @@ class SampleQuantiles(OneGrid):
 
     def probabilities(self) -> Array:
         return self.weights / self.nobs
+
+    def probabilities_at(self, theta: Array) -> Array:
+        shares = jnp.diff(self.cdf(self.state_at(theta), jnp.arange(1, len(self.below))))
+        ranks = jnp.searchsorted(self.values, self.observations)
+        masses = self.weights * shares[ranks] / jnp.diff(self.below[1:])[ranks]
+        return masses * self.nan_unless_quantiles(theta, self.observations, masses)
 
     def fitted_state(self) -> Knots:
         return Knots(jnp.zeros(len(self.q)), jnp.zeros(len(self.q)))

@@ -55,6 +55,19 @@ class StepLikelihood(StepProblem, Likelihood):
         found = self.pin(cuts, (cuts > 0) & ~crowded, fitted, jnp.array(jnp.inf))
         return select(found.status == Status.CONVERGED, found.state, fitted)
 
+    def state_at(self, theta: Array) -> Any:
+        """The state of greatest likelihood in which every quantile is as in `theta`."""
+        everything = Linear(np.eye(len(theta)), np.arange(len(theta)), selects=True)
+        return self.run(composite.constrain_selected, everything, theta).state
+
+    def nan_unless_quantiles(self, theta: Array, x: Array, masses: Array) -> Array:
+        """1 if each parameter's `masses` on `x` have its quantile. Else some lay where no x is."""
+        below, upto = (
+            (masses * side(x, theta[:, None])).sum(1) for side in (jnp.less, jnp.less_equal)
+        )
+        met = (below <= self.levels + 1e-7) & (self.levels - 1e-7 <= upto)
+        return jnp.where(met.all(), 1.0, jnp.nan)
+
     @property
     def causes(self) -> Mapping[Status, str]:
         return {Status.INVALID_INPUT: f"the hypothesis has no exact answer here. {_ANSWERABLE}"}

@@ -58,6 +58,11 @@ class SummedQuantile(ObservedRange):
         masses = self.units.per_row(self.units.counts)
         return masses / masses.sum()
 
+    def probabilities_at(self, theta: Array) -> Array:
+        masses = self.units.per_row(self.state_at(theta).masses)
+        masses /= masses.sum()
+        return masses * self.nan_unless_quantiles(theta, self.values[self.ranks], masses)
+
     def fitted_state(self) -> UnitMasses:
         return UnitMasses(self.units.counts / self.units.size, jnp.zeros(()))
 
