@@ -17,6 +17,7 @@ from eljax.base.pytree import Array, select
 from eljax.base.status import first_status
 from eljax.solvers.linalg import dot
 from eljax.solvers.objective import GAVE_UP, expand
+from eljax.solvers.profile.geometric import moved, preferred
 from eljax.solvers.profile.local_model import ConstraintPath, LocalModel, model_from
 from eljax.solvers.profile.newton import run_newton
 from eljax.solvers.profile.problem import Problem
@@ -27,7 +28,7 @@ from eljax.solvers.profile.trust_region import (
     judge_step,
     propose_step,
 )
-from eljax.solvers.shapes import Parameters, Scalar
+from eljax.solvers.shapes import Parameters, Scalar, Vector
 
 # One expansion takes only a few steps on the dual, and a far start may need this many times more.
 _TRIES_AT_A_START = 4
@@ -65,6 +66,8 @@ class Controls(NamedTuple):
     # From s and a local standard error in s to the longest steps back and forward. With it, no
     # step crosses a hill of the profile that may rise above the goal.
     longest: jax.tree_util.Partial | None = None
+    # Whether steps may learn to multiply a parameter, which only long searches repay.
+    geometric: bool = False
 
 
 class _Carried(NamedTuple):
@@ -73,6 +76,7 @@ class _Carried(NamedTuple):
     lost: Scalar
     start: Start | None
     tries: Scalar
+    geometric: Vector | None
 
 
 def continuation(
@@ -85,7 +89,7 @@ def continuation(
     """Follow `path` from `known` or from `start`, to the last iterate and an `Ending`."""
     objective, quantity, settings = problem.objective, problem.quantity, problem.settings
 
-    def carry_on(iterate: Iterate, lost: Scalar, start: Start | None, tries: Scalar) -> Any:
+    def carry_on(iterate: Iterate, lost: Scalar, start: Start | None, *rest: Any) -> Any:
         iterate, decrement, stop = propose_step(iterate, path, problem, controls.longest)
         given_up = controls.abandon(iterate)
         dead_end = stop.unbounded | ((stop.blocked | given_up) & ~(decrement <= settings.tol))
@@ -93,13 +97,15 @@ def continuation(
         if start is not None:
             decrement = jnp.where(start.wanted, jnp.inf, decrement)
         decrement = jnp.where(lost, jnp.nan, decrement)
-        return iterate.here.theta, _Carried(iterate, stop, lost, start, tries), decrement
+        return iterate.here.theta, _Carried(iterate, stop, lost, start, *rest), decrement
 
     def step(theta: Parameters, carried: _Carried) -> Any:
-        iterate, _, _, start, tries = carried
+        iterate, _, _, start, tries, geometric = carried
         here = iterate.here._replace(theta=theta)
         bent = here.bent(quantity, iterate.step)
-        trial = theta + dot(here.cov_root, bent), here.dual_solution, dot(here.to_last_root, bent)
+        change = dot(here.cov_root, bent)
+        ahead = theta + change if geometric is None else moved(theta, change, geometric)
+        trial = ahead, here.dual_solution, dot(here.to_last_root, bent)
         if start is not None:
             trial = select(start.wanted, (start.theta, start.dual_solution, 0 * bent), trial)
         expansion = expand(
@@ -108,6 +114,9 @@ def continuation(
         there = model_from(quantity, trial[0], here, expansion)
         verdict = judge_step(iterate, there, path, settings.tol, controls.longest is not None)
         lost = expansion.error == GAVE_UP
+        if geometric is not None:
+            geometric = preferred(quantity, theta, change, geometric, there)
+            geometric &= start is None or ~start.wanted
         if start is not None:
             radius: Array = jnp.full((), FIRST_RADIUS)
             verdict = select(start.wanted, (there.usable, radius, radius), verdict)
@@ -123,12 +132,14 @@ def continuation(
             taken=iterate.taken + 1,
             lowest=jnp.fmin(iterate.lowest, jnp.where(kept, there.value + there.error, jnp.inf)),
         )
-        return carry_on(iterate, lost, start, tries)
+        return carry_on(iterate, lost, start, tries, geometric)
 
     iterate = Iterate.at(known, known.place(path))
     if start is not None:
         iterate = iterate._replace(lowest=jnp.where(start.wanted, jnp.inf, iterate.lowest))
-    first = carry_on(iterate, jnp.bool_(False), start, jnp.int32(0))
+    learns = controls.geometric and known.has_free_directions
+    geometric = jnp.zeros(len(known.theta), bool) if learns else None
+    first = carry_on(iterate, jnp.bool_(False), start, jnp.int32(0), geometric)
     if known.has_free_directions:
         _, (_, decrement, carried) = run_newton(step, first, settings.tol, controls.max_steps)
     else:  # With nothing to profile out it only finds a root, and is spared importing jaxopt.
@@ -153,7 +164,7 @@ def _after_try(
 
 
 def _conclude(carried: _Carried, converged: Scalar, controls: Controls) -> tuple[Iterate, Array]:
-    iterate, stop, lost, start, _ = carried
+    iterate, stop, lost, start, *_ = carried
     ending = first_status(
         (jnp.asarray(start is not None and start.wanted), Ending.ABANDONED),
         (lost, Ending.EXHAUSTED),

@@ -150,7 +150,10 @@ def _descend(
 
     # A screened start stays in its basin best with no shift, or as little as will do.
     unshifted = start_at(problem, point.at[-1].set(0.0), starts.RETREATS, gmm_steps == 0)
-    path, controls = ConstraintPath(jnp.zeros(1), jnp.ones(1)), Controls(steps, hopeless)
+    path, controls = (
+        ConstraintPath(jnp.zeros(1), jnp.ones(1)),
+        Controls(steps, hopeless, geometric=ceiling is not None),
+    )
     end = solve_locally(problem, path, controls, None if ceiling is None else unshifted)
     status = first_status(
         (~usable, status),

@@ -186,7 +186,7 @@ def _explore(
 
         path = ConstraintPath(origin.level, heading[None], goal)
         longest = jax.tree_util.Partial(_longest, problem, chart, heading)
-        controls = Controls(problem.settings.max_steps, is_pointless, longest)
+        controls = Controls(problem.settings.max_steps, is_pointless, longest, geometric=True)
         end = past_kinks(problem, path, solve_locally(problem, path, controls, start, known))
         ceiling = goal + _AT_GOAL * (end.ending != Ending.ABANDONED)
         found, landed = _as_end(end, heading), jnp.isfinite(end.lowest) & (end.value <= ceiling)
