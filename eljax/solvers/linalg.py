@@ -22,7 +22,9 @@ T = TypeVar("T")
 _CELLS_AT_ONCE = 2**23  # 64 MiB of floats: the most scratch memory that a `vmap` may take
 _BLOCK_CELLS = 2**14  # 128 KiB of floats, which stay in a core's cache
 # Up to this many products for each term of a sum, a fused loop beats a library product.
-_FUSED_PRODUCTS = 64
+_FUSED_PRODUCTS, _FUSED_TERMS = 64, 16
+# Larger matrices are eliminated this many rows at a time, by matrix products.
+_PANEL = 32
 # A squared length below this share of its original is rounding error after one elimination.
 NEGLIGIBLE_PIVOT = 1e-13
 # The same for two passes, which work on the rows themselves and not on their squares.
@@ -36,6 +38,11 @@ def dot(a: Array, b: Array) -> Array:
     if a.size <= _FUSED_PRODUCTS:
         return (a[:, :, None] * b).sum(1)
     return a @ b
+
+
+def inner(rows: Array, vector: Vector) -> Array:
+    """`rows @ vector`, for where `vmap` will make matrices of both. Short ones are a fusable sum."""
+    return rows @ vector if vector.size > _FUSED_TERMS else (rows * vector).sum(-1)
 
 
 def cross(a: Matrix, b: Matrix) -> Matrix:
@@ -73,32 +80,54 @@ def eliminate(matrix: Matrix, floor: float = 0.0) -> tuple[Matrix, Vector]:
     TᵀT is then A's inverse. A row whose pivot is negligible or negative is zero in T, which
     gives a generalised inverse, unless `floor` sets a least relative pivot to use in its place.
     """
+    size, diagonal = len(matrix), jnp.abs(_diagonal(matrix))
+    by_parts = _eliminate_by_panels if size > 2 * _PANEL else _eliminate_by_rows
+    factor, pivots = by_parts(matrix, diagonal, floor)
+    return factor, pivots / jnp.where(diagonal > 0, diagonal, 1.0)
+
+
+def _eliminate_by_rows(matrix: Matrix, diagonal: Vector, floor: float) -> tuple[Array, Array]:
     size = len(matrix)
-    index, identity = np.arange(size), np.eye(size)
     at = functools.partial(
         jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False
     )
 
-    def diagonal_of(table: Matrix) -> Vector:
-        return jax.lax.slice(table.ravel(), [0], [table.size], [table.shape[1] + 1])
-
-    def inverse(pivot: Array, own: Array) -> jax.Array:
+    def usable(pivot: Array, own: Array) -> jax.Array:
+        """The pivot to divide by, or inf to drop its row."""
         used = jnp.maximum(pivot, floor * own) if floor else pivot
-        usable = used > NEGLIGIBLE_PIVOT * own
-        return jnp.where(usable, 1 / jnp.where(usable, used, 1.0), 0.0)
+        return jnp.where(used > NEGLIGIBLE_PIVOT * own, used, jnp.inf)
 
     def sweep(k: Scalar, table: Matrix) -> jax.Array:
         row = at(table, k)
-        multiples = jnp.where(index > k, row[:size] * inverse(at(row, k), at(diagonal, k)), 0.0)
-        return table - multiples[:, None] * row
+        multiples = row[:size] / usable(at(row, k), at(diagonal, k))
+        return table - jnp.where(np.arange(size) > k, multiples, 0.0)[:, None] * row
 
-    diagonal, table = jnp.abs(diagonal_of(matrix)), jnp.concatenate([matrix, identity], axis=1)
+    table = jnp.concatenate([matrix, np.eye(size)], axis=1)
     table = jax.lax.fori_loop(0, size - 1, sweep, table) if size > 1 else table
-    pivots = diagonal_of(table)
-    inverses = inverse(pivots, diagonal)
-    # The root has no derivative at 0.
-    scales = jnp.where(inverses > 0, jnp.sqrt(jnp.where(inverses > 0, inverses, 1.0)), 0.0)
-    return table[:, size:] * scales[:, None], pivots / jnp.where(diagonal > 0, diagonal, 1.0)
+    pivots = _diagonal(table)
+    return table[:, size:] * jax.lax.rsqrt(usable(pivots, diagonal))[:, None], pivots
+
+
+def _eliminate_by_panels(matrix: Matrix, diagonal: Vector, floor: float) -> tuple[Array, Array]:
+    spare = -len(matrix) % _PANEL
+    size, diagonal = len(matrix) + spare, jnp.pad(diagonal, (0, spare))
+
+    def sweep(table: jax.Array, first: Scalar) -> tuple[jax.Array, tuple[Array, Array]]:
+        def panel(x: Array, axis: int = 0) -> Array:
+            return jax.lax.dynamic_slice_in_dim(x, first, _PANEL, axis)
+
+        factor, pivots = _eliminate_by_rows(panel(panel(table), 1), panel(diagonal), floor)
+        rows = factor @ panel(table)
+        return table - rows[:, :size].T @ rows, (rows[:, size:], pivots)
+
+    table = jnp.concatenate([jnp.pad(matrix, (0, spare)), jnp.eye(size)], axis=1)
+    factor, pivots = jax.lax.scan(sweep, table, np.arange(0, size, _PANEL))[1]
+    return factor.reshape(size, size)[: len(matrix), : len(matrix)], pivots.ravel()[: len(matrix)]
+
+
+def _diagonal(table: Matrix) -> jax.Array:
+    """`jnp.diagonal` is a gather, which takes ten times as long to trace and to evaluate."""
+    return jax.lax.slice(table.ravel(), [0], [table.size], [table.shape[1] + 1])
 
 
 @compiled
