@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array
+from eljax.solvers.linalg import inner
 
 __all__ = [
     "correlation",
@@ -124,15 +125,18 @@ def glm(
     family: str,
     link: str | None = None,
     offset: Array | float = 0.0,
+    z: Array | None = None,
 ) -> Array:
     """The scores of a generalised linear model. They are NaN where the mean is impossible.
+
+    Instruments `z` take the place of the leading `x`.
 
     >>> el.equations.glm([0.0, 0.0], [1.0, 2.0], 3.0, "gamma").tolist()
     [2.0, 4.0]
     """
     link = choose_link(family, link)
     score = FAMILIES[family].scores[link]
-    return jnp.asarray(x) * score(_predictor(beta, x) + offset, y)
+    return jnp.asarray(x if z is None else z) * score(_predictor(beta, x) + offset, y)
 
 
 def choose_link(family: str, link: str | None) -> str:
@@ -146,8 +150,7 @@ def choose_link(family: str, link: str | None) -> str:
 
 
 def _predictor(beta: Array, x: Array) -> Array:
-    # Unlike a matrix product, a sum fuses with what surrounds it.
-    return (jnp.asarray(x) * jnp.asarray(beta)).sum(-1)
+    return inner(jnp.asarray(x), jnp.asarray(beta))
 
 
 def _positive(value: Array) -> Array:

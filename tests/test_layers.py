@@ -13,7 +13,7 @@ PACKAGE = Path(el.__file__).parent
 # What each layer may import, beside itself and `base`: whole layers, or single modules.
 ALLOWED = {
     "base": [],
-    "equations": [],
+    "equations": ["solvers.linalg"],
     "solvers": [],
     "batch": [],
     "likelihoods": ["solvers", "equations"],

@@ -1,13 +1,13 @@
 """The ready-made models' equations, with their estimates where those have a closed form."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 
 from eljax import equations
 from eljax.base.pytree import Array, record, static
 from eljax.likelihoods.moments.equations import Equations
-from eljax.solvers.linalg import dot, whiten
+from eljax.solvers.linalg import dot, inner, whiten
 
 
 def _average(values: Array, weights: Array) -> Array:
@@ -66,14 +66,30 @@ class Correlation(Equations):
         return jnp.array([correlation, *means, moments[0, 0], moments[1, 1]])
 
 
+class Regression(Equations):
+    """A residual times the instruments, which are the leaf of a row at `instruments`."""
+
+    factored = True
+    instruments: ClassVar[int] = 0
+
+    def residual_times(self, z: Array, theta: Array, row: Any) -> Array:
+        raise NotImplementedError
+
+    def __call__(self, theta: Array, row: Any) -> Array:
+        return self.residual_times(row[self.instruments], theta, row)
+
+    def combined(self, multiplier: Array, theta: Array, row: Any) -> Array:
+        return self.residual_times(inner(row[self.instruments], multiplier), theta, row)
+
+
 @record
-class LeastSquares(Equations):
+class LeastSquares(Regression):
     """A row is (x, y)."""
 
     paired = True
 
-    def __call__(self, theta: Array, row: Any) -> Array:
-        return equations.linear(theta, *row)
+    def residual_times(self, z: Array, theta: Array, row: Any) -> Array:
+        return equations.iv(theta, row[0], row[1], z)
 
     def root(self, rows: Any, weights: Array) -> Array:
         x, y = rows
@@ -85,7 +101,7 @@ class LeastSquares(Equations):
 
 
 @record
-class Scores(Equations):
+class Scores(Regression):
     """A generalised linear model. A row is (x, y) or (x, y, offset)."""
 
     paired = True
@@ -94,17 +110,19 @@ class Scores(Equations):
     family: str = static()
     link: str = static()
 
-    def __call__(self, theta: Array, row: Any) -> Array:
-        x, y, *offset = row
-        return equations.glm(theta, x, y, self.family, self.link, *offset)
+    def residual_times(self, z: Array, theta: Array, row: Any) -> Array:
+        x, y, offset = (*row, 0.0)[:3]
+        return equations.glm(theta, x, y, self.family, self.link, offset, z)
 
 
 @record
-class Instrumented(Equations):
+class Instrumented(Regression):
     """A row is (x, y, z)."""
 
-    def __call__(self, theta: Array, row: Any) -> Array:
-        return equations.iv(theta, *row)
+    instruments = 2
+
+    def residual_times(self, z: Array, theta: Array, row: Any) -> Array:
+        return equations.iv(theta, row[0], row[1], z)
 
 
 @record

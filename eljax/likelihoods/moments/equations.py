@@ -2,7 +2,8 @@
 
 from typing import Any, ClassVar
 
-from eljax.base.pytree import Array
+from eljax.base.pytree import Array, record
+from eljax.solvers.linalg import dot
 
 
 class Equations:
@@ -14,12 +15,18 @@ class Equations:
     is_mean: ClassVar[bool] = False
     # Whether they have one root at most, and come with a start from which it is found.
     unique_root: ClassVar[bool] = False
+    # Whether `combined` needs no vector for each row, so that its derivatives are matrix products.
+    factored: ClassVar[bool] = False
     # The parameters that positive masses cannot take to zero or below.
     positive: ClassVar[tuple[int, ...]] = ()
 
     def __call__(self, theta: Array, row: Any) -> Array:
         """The vector of equations, for the flat parameter vector and one observation."""
         raise NotImplementedError
+
+    def combined(self, multiplier: Array, theta: Array, row: Any) -> Array:
+        """λᵀg for one observation."""
+        return dot(multiplier, self(theta, row))
 
     def start(self, guess: Array, rows: Any, weights: Array) -> Array:
         """Where the search for the estimate starts. The arguments are as for `root`."""
@@ -31,3 +38,14 @@ class Equations:
         The last axis of each leaf of `rows` runs over the observations.
         """
         return None
+
+
+@record
+class Combined(Equations):
+    """The one equation λᵀg."""
+
+    equations: Equations
+    multiplier: Array
+
+    def __call__(self, theta: Array, row: Any) -> Array:
+        return self.equations.combined(self.multiplier, theta, row)[None]

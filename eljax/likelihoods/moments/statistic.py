@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from eljax.base.pytree import Array, record, replace, static
-from eljax.likelihoods.moments.equations import Equations
+from eljax.likelihoods.moments.equations import Combined, Equations
 from eljax.likelihoods.moments.estimation import EquationStatistic
 from eljax.likelihoods.moments.units import Units, with_added_point
 from eljax.solvers.dual import maximum
@@ -51,6 +51,16 @@ class MomentStatistic(EquationStatistic):
         values = self.unit_values(theta)
         return with_added_point(values, self.units) if self.adjusted else values
 
+    def scores(self, theta: Array, multiplier: Array) -> Array:
+        """λᵀ times each of the `values`."""
+        shift = None if self.shift is None else dot(self.shift, multiplier)[None]
+        one = replace(self, equations=Combined(self.equations, multiplier), shift=shift)
+        return one.values(theta)[0]
+
+    @property
+    def factored(self) -> bool:
+        return self.equations.factored
+
     @property
     def counts(self) -> Array:
         """How often each of the columns occurs."""
@@ -64,7 +74,7 @@ class MomentStatistic(EquationStatistic):
         self, theta: Array, cov_root: Array, dual: Multiplier, dual_jacobian: Array, move: Array
     ) -> QuadraticModel:
         guess, rho = dual._replace(value=dual.value + dot(dual_jacobian, move)), self.divergence
-        return expand_dual(self.values, self.counts, theta, cov_root, guess, rho)
+        return expand_dual(self, theta, cov_root, guess, rho)
 
     def evaluate(self, theta: Array, dual: Multiplier) -> tuple[Array, Multiplier]:
         return evaluate_dual(self.values(theta), self.counts, dual, self.divergence)

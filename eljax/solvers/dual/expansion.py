@@ -1,6 +1,7 @@
 """The dual's maximum as a function of the parameters, to second order, from a warm start."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,22 @@ _ROUGH_STEP, _MOST_STEPS = 0.1, 8
 _FINE = 1e-4, 24
 # A statistic that is not the dual's maximum depends more on what is left in the multiplier.
 _NESTED = 1e-3, 12
+
+
+class Sample(Protocol):
+    """Equations as functions of the parameters, and how often each of their columns occurs."""
+
+    @property
+    def counts(self) -> PerRow: ...
+
+    @property
+    def factored(self) -> bool:
+        """Whether `scores` forms nothing as large as `values`."""
+
+    def values(self, theta: Parameters) -> Values: ...
+
+    def scores(self, theta: Parameters, multiplier: Vector) -> PerRow:
+        """λᵀ times each of the `values`."""
 
 
 def solve_warm(
@@ -85,18 +102,17 @@ def _nested(
 
 
 def expand_dual(
-    equations: Callable[[Array], Array],
-    weights: PerRow,
+    sample: Sample,
     theta: Parameters,
     cov_root: CovRoot,
     guess: Multiplier,
     divergence: Divergence,
 ) -> QuadraticModel:
-    """The expansion of the statistic for the r × n `equations(theta)`.
+    """The expansion of the statistic.
 
     The gradient is the envelope theorem's, and the Hessian a Schur complement (Owen, 2001, ch. 12).
     """
-    values = equations(theta)
+    values, weights = sample.values(theta), sample.counts
     if divergence.is_maximum:
         found, z, value, error = solve_warm(values, weights, guess, divergence)
     else:
@@ -106,14 +122,15 @@ def expand_dual(
     curvatures = weights * divergence.curvature(z)
 
     def first_order(theta: Parameters) -> tuple[Array, Array, Array]:
-        values, pull_back = jax.vjp(equations, theta)
-        (gradient,) = pull_back(found.value[:, None] * masses)
-        return dot(gradient, cov_root), dot(values, masses), dot(found.value, values)
+        scores, pull_back = jax.vjp(sample.scores, theta, found.value)
+        return *pull_back(masses), scores
 
     def along(direction: Vector) -> tuple[Array, Array, Array]:
         return jax.jvp(first_order, (theta,), (direction,))[1]  # type: ignore[no-any-return]
 
-    second, totals, scores = map_directions(along, cov_root.T, values.size)
+    cells = 0 if sample.factored else values.size
+    second, totals, scores = map_directions(along, cov_root.T, cells)
+    second = dot(second, cov_root)
     mixed = cross(found.whitener, totals - cross(scores * curvatures, values))
     convex = 2 * cross(mixed.T, mixed.T)
     concave = 2 * cross(scores * curvatures, scores)
@@ -124,7 +141,7 @@ def expand_dual(
 
         def on_path(u: Vector) -> Array:
             multiplier = found.value + dot(dual_jacobian, u)
-            return lagrangian(equations(theta + dot(cov_root, u)), multiplier)
+            return lagrangian(sample.values(theta + dot(cov_root, u)), multiplier)
 
         zero, identity = jnp.zeros_like(gradient), jnp.eye(len(gradient))
         (height, gradient), turn = jax.linearize(jax.value_and_grad(on_path), zero)
