@@ -97,7 +97,7 @@ def _eliminate_by_rows(matrix: Matrix, diagonal: Vector, floor: float) -> tuple[
         used = jnp.maximum(pivot, floor * own) if floor else pivot
         return jnp.where(used > NEGLIGIBLE_PIVOT * own, used, jnp.inf)
 
-    def sweep(k: Scalar, table: Matrix) -> jax.Array:
+    def sweep(k: Scalar, table: jax.Array) -> jax.Array:
         row = at(table, k)
         multiples = row[:size] / usable(at(row, k), at(diagonal, k))
         return table - jnp.where(np.arange(size) > k, multiples, 0.0)[:, None] * row

@@ -111,8 +111,8 @@ class Scores(Regression):
     link: str = static()
 
     def residual_times(self, z: Array, theta: Array, row: Any) -> Array:
-        x, y, offset = (*row, 0.0)[:3]
-        return equations.glm(theta, x, y, self.family, self.link, offset, z)
+        x, y, *offset = row
+        return equations.glm(theta, x, y, self.family, self.link, sum(offset, 0.0), z)
 
 
 @record

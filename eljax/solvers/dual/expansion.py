@@ -121,7 +121,7 @@ def expand_dual(
     masses = weights * divergence.slope(z)
     curvatures = weights * divergence.curvature(z)
 
-    def first_order(theta: Parameters) -> tuple[Array, Array, Array]:
+    def first_order(theta: Parameters) -> tuple[Array, ...]:
         scores, pull_back = jax.vjp(sample.scores, theta, found.value)
         return *pull_back(masses), scores
 
