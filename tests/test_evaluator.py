@@ -7,7 +7,8 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose
 
-from eljax.base.compiled import compiled
+from eljax.base import waiting
+from eljax.base.compiled import compiled, map_items
 from eljax.base.tracing.evaluator import tiers
 from eljax.base.tracing.evaluator.control import Meter
 
@@ -166,3 +167,17 @@ def test_a_users_callback_runs_once():
     assert compiled(noisy)(np.float64(1)) == 2
     jax.effects_barrier()
     assert seen == [1]
+
+
+@pytest.mark.own_path
+@pytest.mark.parametrize("evaluations", [0, 50])
+def test_only_a_long_call_shows_progress(evaluations, monkeypatch, capsys):
+    monkeypatch.setattr(tiers, "MOST_EVALUATIONS", evaluations)
+    power = compiled(lambda a: lax.fori_loop(0, 200, lambda _, b: jnp.tanh(a @ b), a))
+    matrices = [np.eye(200)] * 3
+    monkeypatch.setattr(waiting, "QUIET_SECONDS", 1e6)
+    map_items(compiled(jnp.tanh), matrices)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(waiting, "QUIET_SECONDS", 0.0)
+    map_items(power, matrices)
+    assert "of 3 answers" in capsys.readouterr().err

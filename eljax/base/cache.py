@@ -48,6 +48,12 @@ def cached(key: Hashable, make: Callable[[], tuple[T, int]]) -> T:
     return entry.value  # type: ignore[no-any-return]
 
 
+def clear() -> None:
+    """Forget every program."""
+    with _lock:
+        _entries.clear()
+
+
 def _make_room() -> None:
     excess = sum(entry.size for entry in _entries.values()) - BUDGET
     for key, entry in sorted(_entries.items(), key=lambda item: item[1].last_used)[:-_ALWAYS_KEPT]:

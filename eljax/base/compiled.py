@@ -11,8 +11,8 @@ from eljax.base.cache import cached
 from eljax.base.pytree import namespace, to_host
 from eljax.base.tracing.evaluator.tiers import Tiers
 from eljax.base.tracing.jaxprs import count_equations, is_eager
-from eljax.base.tracing.options import compiler_options
 from eljax.base.tracing.settings import caller_is_strict, second_trace
+from eljax.base.waiting import counting
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -39,10 +39,9 @@ def compiled(function: F, static_argnames: Sequence[str] = ()) -> F:
                 return function(*[values.pop(position) for position in range(count)], **values)
 
             flat.__name__ = function.__name__
-            # JAX allows options only on the outermost `jit`.
-            outer, inner = jax.jit(flat, compiler_options=compiler_options()), jax.jit(flat)
+            inner = jax.jit(flat)  # JAX allows compiler options only on the outermost `jit`.
             size = count_equations(inner, *leaves)
-            return (Tiers(outer, size), inner), size
+            return (Tiers(flat, shapes, size), inner), size
 
         # What JAX derived from a trace for other callers has rules that a strict one cannot use.
         key = function, static, dynamic, structure, shapes, caller_is_strict.get()
@@ -62,7 +61,12 @@ def map_items(function: Callable[[Any], T], items: Sequence[Any]) -> T:
     """
     if len(items) > 1 and not is_eager() and len({signature(item) for item in items}) == 1:
         return jax.lax.map(function, stack(items))
-    return stack([function(item) for item in items])
+    answers = []
+    with counting(len(items)) as running:
+        for item in items:
+            answers.append(function(item))
+            running.answered += 1
+    return stack(answers)
 
 
 def stack(trees: Sequence[T]) -> T:

@@ -41,7 +41,7 @@ def dot(a: Array, b: Array) -> Array:
 
 
 def inner(rows: Array, vector: Vector) -> Array:
-    """`rows @ vector`, for where `vmap` will make matrices of both. Short ones are a fusable sum."""
+    """`rows @ vector`, where `vmap` will make matrices of both. Short ones are a fusable sum."""
     return rows @ vector if vector.size > _FUSED_TERMS else (rows * vector).sum(-1)
 
 

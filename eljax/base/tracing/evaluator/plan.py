@@ -22,7 +22,8 @@ from eljax.base.tracing.evaluator.indexing import by_index
 from eljax.base.tracing.evaluator.matrices import on_matrices, product
 
 # Seconds that a NumPy call takes, each cell that it touches, and each term of a matrix product.
-_CALL, _CELL, _TERM = 6e-7, 5e-10, 5e-11
+# The last is only the part that compiling would save.
+_CALL, _CELL, _TERM = 6e-7, 5e-10, 1e-11
 # The same for an operation that is left to JAX, which compiles it alone.
 _FOREIGN_CALL = 1e-4
 # Arrays of this many cells are freed after their last use, and are not folded into the plan.

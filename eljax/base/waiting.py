@@ -1,0 +1,65 @@
+"""Showing that an eager call is still at work, once its solvers have run for a few seconds."""
+
+import contextlib
+import contextvars
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+QUIET_SECONDS = 3.0
+
+
+class Clock:
+    """The solvers' running time, and how many of a call's `total` questions are `answered`."""
+
+    def __init__(self, total: int) -> None:
+        self.total, self.answered, self.seconds = total, 0, 0.0
+        self.bar: Any = None
+
+    def add(self, seconds: float) -> None:
+        """Count some running time, and show it if it is long."""
+        self.seconds += seconds
+        if self.bar is None and self.seconds >= QUIET_SECONDS:
+            from tqdm import tqdm
+
+            layout = "Solving: {n} of {total} answers after {desc} s"
+            self.bar = tqdm(total=self.total, desc="0", bar_format=layout, miniters=0, leave=False)
+        if self.bar is not None:
+            self.bar.desc = f"{self.seconds:.0f}"
+            self.bar.update(self.answered - self.bar.n)
+
+
+_current = contextvars.ContextVar[Clock | None]("the call's clock", default=None)
+
+
+@contextlib.contextmanager
+def counting(total: int) -> Iterator[Clock]:
+    """A new clock, for a call with several questions."""
+    token = _current.set(own := Clock(total))
+    try:
+        yield own
+    finally:
+        _current.reset(token)
+        if own.bar is not None:
+            own.bar.close()
+
+
+def clock() -> contextlib.AbstractContextManager[Clock]:
+    """The clock that is running, or a new one for a single question."""
+    outer = _current.get()
+    return counting(1) if outer is None else contextlib.nullcontext(outer)
+
+
+def wait_for(results: Any) -> float:
+    """Wait for a compiled call, and give the seconds. Unlike blocking, it lets Ctrl-C through."""
+    began = last = time.monotonic()
+    with clock() as running:
+        for leaf in jax.tree.leaves(results):
+            while not leaf.is_ready():
+                time.sleep(min((last - began) / 50, 0.1))
+                now = time.monotonic()
+                running.add(now - last)
+                last = now
+    return last - began
