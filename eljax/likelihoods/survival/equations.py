@@ -46,6 +46,14 @@ class CensoredLikelihood(SmoothLikelihood):
     def probabilities(self) -> Array:
         return self.sample.in_input_order(self.risks.jumps)
 
+    def probabilities_at(self, theta: Array) -> Array:
+        # Equations that repeat others, as survival does between events, would differ by rounding.
+        _, independent = whiten(self.values(self.solution.estimate), self.risks.jumps)
+        values = self.values(theta)
+        masses = self.risks.masses(self.solve(values * independent[:, None])[1].scale)
+        met = jnp.abs(dot(values, masses)) <= 1e-6 * dot(jnp.abs(values), masses)
+        return self.sample.in_input_order(masses) * jnp.where(met.all(), 1.0, jnp.nan)
+
     def solve(self, values: Array) -> tuple[Array, Tilt, Array]:
         """The statistic for Σ wᵢ valuesᵢ = 0, the dual's solution and a status."""
         tilt, *_, status, _ = solve_censored(values, self.risks, self.settings)

@@ -50,6 +50,11 @@ class CensoredQuantiles(OneGrid):
     def probabilities(self) -> Array:
         return self.sample.in_input_order(self.sample.risks().jumps)
 
+    def probabilities_at(self, theta: Array) -> Array:
+        """They fall short of 1 where a hazard lies at a time without events."""
+        masses = self.sample.risks().jumps * self._ratios(self.state_at(theta))
+        return self.sample.in_input_order(masses)
+
     def fitted_state(self) -> Array:
         return self.survival
 
@@ -71,15 +76,17 @@ class CensoredQuantiles(OneGrid):
 
     def bootstrap_population(self, rows: int | None) -> Self:
         """Lifetimes from the fit constrained at its estimate, and censoring as it was seen."""
-        sample, survival = self.sample, self.state_at_estimate()
-        _, reached = _tabulate(sample)
+        masses = self.sample.counts * self._ratios(self.state_at_estimate())
+        return replace(self, sample=self.sample.trimmed(rows), null_masses=masses[:rows])
+
+    def _ratios(self, survival: Array) -> Array:
+        """Each row's likelihood under a survival curve, over that under the fitted one."""
+        sample, (_, reached) = self.sample, _tabulate(self.sample)
 
         def likelihoods(curve: Array) -> Array:
             return jnp.where(sample.event, curve[reached - 1] - curve[reached], curve[reached])
 
-        ratios = likelihoods(survival) / likelihoods(self.survival)
-        masses = jnp.where(sample.counts > 0, sample.counts * ratios, 0.0)
-        return replace(self, sample=sample.trimmed(rows), null_masses=masses[:rows])
+        return jnp.where(sample.counts > 0, likelihoods(survival) / likelihoods(self.survival), 0.0)
 
     def resample(self, key: Array) -> "CensoredQuantiles":
         # A curve that stops short of τ has no estimate, but it has a statistic.
