@@ -21,7 +21,7 @@ class Row(dict):
     """A dict of columns that keeps their order, and has them as attributes too."""
 
     def __missing__(self, key: Any) -> NoReturn:
-        raise UnusableColumn(f"`g` reads the column {key!r}, but the data have only {list(self)}.")
+        raise UnusableColumn(f"The column {key!r} is read, but the data have only {list(self)}.")
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -48,7 +48,7 @@ class Unusable:
         self.problem = problem
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise UnusableColumn(f"`g` reads a column that it cannot use. {self.problem}")
+        raise UnusableColumn(f"A column is read that cannot be used. {self.problem}")
 
     def __eq__(self, other: object) -> bool:
         return self is other if isinstance(other, Unusable) else self._refuse()
@@ -89,22 +89,31 @@ class Column:
 
 
 Traced = tuple[UserEquations, list[Column]]
+Tracer = Callable[[Any, int], UserEquations]
 
 
 def read_data(g: Callable[..., Any], layout: Any, data: Any, args: Any) -> Traced:
     """Trace `g` on a row of `data`. Its rows are then a list of the columns that it reads."""
+    found = read_columns(lambda row, _: trace_equations(g, layout, row, args), data)
+    if not found[1]:
+        raise ValueError("`g(p, row)` does not depend on `row`, so the data cannot inform it.")
+    return found
+
+
+def read_columns(tracer: Tracer, data: Any) -> Traced:
+    """What `tracer` makes of the shapes of a row and the number of rows, and the columns read."""
     if not is_frame(data):
-        return _read_tree(g, layout, Row(data) if type(data) is dict else data, args)
+        return _read_tree(tracer, Row(data) if type(data) is dict else data)
     try:
-        return _read_tree(g, layout, Row(columns_of(data)), args)
+        return _read_tree(tracer, Row(columns_of(data)))
     except (TypeError, UnusableColumn):
         # `g` may take a frame's row for a vector, as in `row - p`.
         with contextlib.suppress(Exception):
-            return _read_tree(g, layout, data, args)
+            return _read_tree(tracer, data)
         raise
 
 
-def _read_tree(g: Callable[..., Any], layout: Any, data: Any, args: Any) -> Traced:
+def _read_tree(tracer: Tracer, data: Any) -> Traced:
     paths, structure = jax.tree.flatten_with_path(data, is_leaf=_is_table)
     if not paths:
         raise TypeError(f"`data` must be an array, a dict of arrays or a DataFrame, not {data!r}.")
@@ -114,17 +123,16 @@ def _read_tree(g: Callable[..., Any], layout: Any, data: Any, args: Any) -> Trac
     def attempt(rows: list[Any]) -> UserEquations:
         given = iter(rows)
         filled = [next(given) if isinstance(leaf, Column) else leaf for leaf in leaves]
-        return trace_equations(g, layout, jax.tree.unflatten(structure, filled), args)
+        length = len(columns[0].values) if columns else 0
+        return tracer(jax.tree.unflatten(structure, filled), length)
 
     equations, rows = _trace_as_floats(attempt, [column.row for column in columns])
     masks = equations.elements_read()[1:]
     used = [
-        dataclasses.replace(column, row=row, read=mask.reshape(column.row.shape))
+        dataclasses.replace(column, row=row, read=mask.reshape(-1, *column.row.shape).any(0))
         for column, row, mask in zip(columns, rows, masks, strict=True)
         if mask.any()
     ]
-    if not used:
-        raise ValueError("`g(p, row)` does not depend on `row`, so the data cannot inform it.")
     unread = tuple(position for position, mask in enumerate(masks) if not mask.any())
     return replace(equations, unread=unread), used
 
@@ -190,7 +198,7 @@ def _inspect(name: str, values: Any) -> Column | Unusable:
     if isinstance(values, jax.Array) and has_rows:
         head = np.zeros((0, *values.shape[1:]), values.dtype)
     elif isinstance(values, str | Mapping) or not has_rows:
-        return Unusable(f"`{name}` has no row for each observation. Pass constants in `args=`.")
+        return Unusable(f"`{name}` has no row for each observation. Keep constants out of `data`.")
     else:
         try:
             head = np.asarray(getattr(values, "iloc", values)[:8])

@@ -1,7 +1,8 @@
 """A user's `g(p, row)` as `Equations`."""
 
+import contextlib
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -25,6 +26,7 @@ class UserEquations(Equations):
     program: Program
     args: tuple[Array, ...]
     unread: tuple[int, ...] = static(default=())
+    name: str = static(default="g")
 
     def __call__(self, theta: Array, row: Any) -> Array:
         leaves = jax.tree.leaves(row)
@@ -53,8 +55,8 @@ class UserEquations(Equations):
         if not is_traced(invalid) and invalid:
             index, length = index_and_length(error)
             raise ValueError(
-                f"`g` uses the index {index} on an axis of length {length}. Positions, and codes "
-                "in the data, count from 0. If the nearest end is meant, use `jnp.clip`."
+                f"`{self.name}` uses the index {index} on an axis of length {length}. Positions, "
+                "and codes in the data, count from 0. If the nearest end is meant, use `jnp.clip`."
             )
         return first_status((invalid, Status.INVALID_INPUT))
 
@@ -80,23 +82,34 @@ def trace_equations(g: Callable[..., Any], layout: Any, row: Any, args: Any = ()
     def equations(theta: Array, row: Any, values: tuple[Array, ...]) -> Array:
         traced = dict(zip(arrays, values, strict=True))
         extra = jax.tree.unflatten(structure, [traced.get(i, x) for i, x in enumerate(leaves)])
-        return _stack(g(layout.unflatten(theta), row, *extra))
+        return stack_blocks(g(layout.unflatten(theta), row, *extra), "g")
 
     values = tuple(arrays.values())
+    with explaining_errors("g", "a parameter or a row"):
+        return UserEquations(trace(equations, np.zeros(len(layout.names)), row, values), values)
+
+
+@contextlib.contextmanager
+def explaining_errors(name: str, argument: str) -> Iterator[None]:
+    """Say what a user's function did with an `argument` that JAX cannot trace."""
     try:
-        program = trace(equations, np.zeros(len(layout.names)), row, values)
+        yield
     except jax.errors.TracerArrayConversionError as error:
         raise TypeError(
-            "`g` passes a parameter or a row to NumPy or SciPy, which JAX cannot differentiate. "
+            f"`{name}` passes {argument} to NumPy or SciPy, which JAX cannot differentiate. "
             "Use `jnp.` in place of `np.`, and index `jnp.asarray(table)`, not a NumPy array."
         ) from error
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as error:
         raise TypeError(
-            "`g` uses a parameter or a row as a Python value, as `if`, `and`, `max`, `float` and "
+            f"`{name}` uses {argument} as a Python value, as `if`, `and`, `max`, `float` and "
             "`math.` do, but it runs on all rows at once. Use `jnp.where(condition, a, b)`, `&`, "
             "`jnp.maximum` and other `jnp.` functions."
         ) from error
-    return UserEquations(program, values)
+    except jax.errors.NonConcreteBooleanIndexError as error:
+        raise TypeError(
+            f"`{name}` selects elements by a condition on {argument}, but shapes must be fixed. "
+            "Use `jnp.where(condition, x, 0.0)` in place of `x[condition]`."
+        ) from error
 
 
 def _is_numeric(leaf: Any) -> bool:
@@ -110,22 +123,25 @@ def _as_argument(leaf: Any) -> Array:
     return array if exact else as_numbers(leaf, "args")
 
 
-def _stack(result: Any) -> Array:
-    """The blocks that `g` returned, as one vector."""
+def stack_blocks(result: Any, name: str) -> Array:
+    """The blocks of equations that the function of this name returned, as one vector."""
     if result is None or isinstance(result, dict | str):
         raise TypeError(
-            f"`g` must return a vector of equations, or a tuple of them, but it returned "
+            f"`{name}` must return a vector of equations, or a tuple of them, but it returned "
             f"{type(result).__name__}."
         )
     blocks = [jnp.asarray(block) for block in jax.tree.leaves(result)]
     for block in blocks:
         if sum(length > 1 for length in block.shape) > 1:
             raise ValueError(
-                f"`g` must return a vector for one row, but it returned shape {block.shape}. "
-                "Look for unintended broadcasting, or flatten it with `.ravel()`."
+                f"`{name}` must return a vector{' for one row' * (name == 'g')}, but it returned "
+                f"shape {block.shape}. Look for unintended broadcasting, or flatten it with "
+                "`.ravel()`."
             )
         if jnp.iscomplexobj(block):
-            raise TypeError("`g` returned complex numbers. Return real and imaginary parts apart.")
+            raise TypeError(
+                f"`{name}` returned complex numbers. Return real and imaginary parts apart."
+            )
     if not sum(block.size for block in blocks):
-        raise ValueError("`g` returned no equations.")
+        raise ValueError(f"`{name}` returned no equations.")
     return jnp.concatenate([block.astype(float).ravel() for block in blocks])

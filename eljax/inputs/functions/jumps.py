@@ -45,7 +45,7 @@ def refuse_jumps(likelihood: L, equations: UserEquations, rows: Any, weights: Ar
     if not equations.may_jump:
         return likelihood
     estimate, cov_root, status = likelihood.solution
-    jumps = _find_jumps(equations, estimate, cov_root, rows, weights) & is_ok(status)
+    jumps = find_jumps(equations, estimate, cov_root, rows, weights) & is_ok(status)
     if not is_traced(jumps):
         if np.any(jumps):
             raise ValueError(
@@ -59,8 +59,8 @@ def refuse_jumps(likelihood: L, equations: UserEquations, rows: Any, weights: Ar
 
 
 @compiled
-def _find_jumps(
-    equations: UserEquations, estimate: Array, cov_root: Array, rows: Any, weights: Array
+def find_jumps(
+    equations: Any, estimate: Array, cov_root: Array, rows: Any, weights: Array
 ) -> Array:
     """Which equations jump on a segment that reaches a few standard errors from the estimate.
 

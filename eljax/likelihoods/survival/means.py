@@ -20,7 +20,7 @@ from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.likelihoods.survival.equations import CensoredLikelihood
 from eljax.likelihoods.survival.few_events import FewEvents
 from eljax.likelihoods.survival.sample import CensoredSample
-from eljax.likelihoods.survival.tails import depends_on_tail, leftover_place
+from eljax.likelihoods.survival.tails import place_leftover
 from eljax.likelihoods.wald import lacks_variance
 from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.implicit import frozen
@@ -188,15 +188,7 @@ def fit_censored_means(
     With `tail="last"`, mass beyond a censored largest time lies at that time. With `binomial`,
     a mean may lack variance, since `Survival` has a statistic for it.
     """
-    leftover: Array | None
-    unseen: Array | bool
-    if tail == "last":
-        leftover, unseen = None, False
-    elif hasattr(function, "limits"):  # it is constant beyond them
-        leftover = jnp.where(sample.ends_censored, jnp.inf, sample.follow_up)
-        unseen = sample.ends_censored & (function.limits.max() > sample.follow_up)
-    else:
-        leftover, unseen = leftover_place(sample), depends_on_tail(function, function, sample)
+    leftover, unseen = place_leftover(function, sample, tail)
     fit = _fit(function, sample, leftover, settings)
     certain = jnp.any(fit.constant()) & (not binomial)
     refusal = first_status((certain | unseen, Status.NOT_ESTIMABLE))

@@ -34,6 +34,16 @@ def leftover_place(sample: CensoredSample) -> Array:
     return sample.follow_up + sample.ends_censored * _PROBES[0] * _size(sample)
 
 
+def place_leftover(function: Any, sample: CensoredSample, tail: str | None) -> tuple[Any, Any]:
+    """Where the leftover mass is put for the mean of `function`, and whether that matters."""
+    if tail == "last":
+        return None, False
+    if hasattr(function, "limits"):  # it is constant beyond them
+        leftover = jnp.where(sample.ends_censored, jnp.inf, sample.follow_up)
+        return leftover, sample.ends_censored & (function.limits.max() > sample.follow_up)
+    return leftover_place(sample), depends_on_tail(function, function, sample)
+
+
 def depends_on_tail(function: Callable[[Array], Array], held: Any, sample: CensoredSample) -> Array:
     """Whether mass is left over, and `function` of a time is not constant where it may lie.
 

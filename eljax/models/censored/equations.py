@@ -1,20 +1,20 @@
 """A user's estimating equations in a right-censored lifetime."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from eljax.base.errors import CAUSES
-from eljax.base.pytree import to_host
 from eljax.base.status import Status, worst
-from eljax.inference.fit import Fit, make_fit
+from eljax.inference.fit import Fit
 from eljax.inference.hypotheses.layout import Layout
+from eljax.inputs.functionals import Keywords, as_fit, fit_to, shows_keywords
 from eljax.inputs.functions.diagnosis import check_start
 from eljax.inputs.functions.equations import trace_equations
 from eljax.inputs.functions.jumps import refuse_jumps, suspect_indicator
 from eljax.inputs.lifetimes import read_lifetimes, tail_notes
-from eljax.inputs.options import make_settings
+from eljax.likelihoods.functional.lifetimes import LifetimeEquations, WithTail
 from eljax.likelihoods.survival.equations import fit_lifetime_equations
 
 _CAUSES = {
@@ -24,6 +24,7 @@ _CAUSES = {
 }
 
 
+@shows_keywords
 def fit(
     g: Callable[..., Any],
     time: Any,
@@ -32,10 +33,8 @@ def fit(
     *,
     args: Any = (),
     tail: str | None = None,
-    freq_weights: Any = None,
-    nan_policy: str = "raise",
-    max_steps: int | None = None,
-    tol: float | None = None,
+    entry: Any = None,
+    **options: Unpack[Keywords],
 ) -> Fit:
     """The fit of E g(p, Y) = 0 for the lifetime Y. `g(p, t, *args)` and `init` are as in `el.fit`.
 
@@ -47,19 +46,32 @@ def fit(
     >>> fit.estimate.round(3)
     array([0.135])
     """
-    settings, layout = make_settings(max_steps, tol), Layout.of(init)
+    layout = Layout.of(init)
     start, notes = layout.flatten(init), tail_notes(tail)
     equations = trace_equations(g, layout, np.float64(0), args)
     check_start(equations, start, layout.names)
-    lifetimes = read_lifetimes(time, event, freq_weights, nan_policy)
-    sample = lifetimes.sample
-    status = worst(lifetimes.status, equations.check_indices(start, sample.time))
-    likelihood = fit_lifetime_equations(equations, sample, start, settings, status, tail=tail)
+    lifetimes = read_lifetimes(time, event, entry, options)
+    sample, checked = lifetimes.sample, lifetimes.checked
+    status = worst(lifetimes.status_up_to(), equations.check_indices(start, sample.time))
+    likelihood: Any
+    if lifetimes.is_plain:
+        settings = checked.options.settings
+        likelihood = fit_lifetime_equations(equations, sample, start, settings, status, tail=tail)
+    elif equations.size > len(start):
+        raise ValueError(
+            f"`g` returns {equations.size} equations for {len(start)} parameters. With `entry` or "
+            "a design the model is a functional, which has as many of each. Drop the spare ones."
+        )
+    else:
+        own = LifetimeEquations.of(equations, lifetimes.risks(), checked["time"], sample, tail=tail)
+        likelihood = fit_to(
+            checked, own, start, status, WithTail, sample=sample, checks_tail=not tail
+        )
     if equations.may_jump:
-        atoms = to_host(likelihood.risks.atom)
+        atoms = sample.event | (sample.time == sample.follow_up)
         likelihood = refuse_jumps(likelihood, equations, sample.time, atoms * sample.counts)
     hint, beyond = suspect_indicator(equations), lifetimes.not_estimable(tail)
     if equations.size > len(start):
         beyond += ". Or no distribution on the event times meets all the equations"
     causes = {k: cause + hint for k, cause in {**_CAUSES, Status.NOT_ESTIMABLE: beyond}.items()}
-    return make_fit(likelihood, layout, rows=lifetimes.rows, notes=notes, causes=causes)
+    return as_fit(checked, likelihood, layout, causes, notes)

@@ -1,28 +1,28 @@
 """Quantiles of a right-censored lifetime."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from eljax.base.pytree import is_traced
 from eljax.base.status import Status, worst
-from eljax.inference.fit import Fit, make_fit
+from eljax.inference.fit import Fit
 from eljax.inference.hypotheses.layout import Layout
+from eljax.inputs.functionals import Keywords, as_fit, shows_keywords
 from eljax.inputs.lifetimes import read_lifetimes
-from eljax.inputs.options import make_settings
 from eljax.inputs.quantiles import read_levels
+from eljax.likelihoods.functional.quantiles import fit_curve_quantiles
 from eljax.likelihoods.survival.quantiles import fit_censored_quantiles
 
 
+@shows_keywords
 def quantile(
     time: Any,
     event: Any,
     q: Any,
     *,
-    freq_weights: Any = None,
-    nan_policy: str = "raise",
-    max_steps: int | None = None,
-    tol: float | None = None,
+    entry: Any = None,
+    **options: Unpack[Keywords],
 ) -> Fit:
     """The quantile of the lifetime for each probability in `q`. The median is `q=0.5`.
 
@@ -33,17 +33,23 @@ def quantile(
     >>> el.censored.quantile(time, event, 0.5).estimate
     array([7.])
     """
-    settings = make_settings(max_steps, tol)
     q, labels, status = read_levels(q)
     layout = Layout.vector([f"quantile[{label}]" for label in labels])
-    sample, rows, own = read_lifetimes(time, event, freq_weights, nan_policy)
-    likelihood = fit_censored_quantiles(sample, q, settings, worst(status, own))
+    lifetimes = read_lifetimes(time, event, entry, options)
+    checked, status = lifetimes.checked, worst(status, lifetimes.status_up_to())
+    likelihood: Any
+    if lifetimes.is_plain:
+        likelihood = fit_censored_quantiles(lifetimes.sample, q, checked.options.settings, status)
+        curve = likelihood.survival
+    else:
+        rows = lifetimes.risks(), checked["time"], checked.units
+        likelihood, curve = fit_curve_quantiles(*rows, q, checked.options.settings, status)
     causes = {}
     if not is_traced(likelihood) and np.asarray(likelihood.solution.status):
-        reached = 1 - np.asarray(likelihood.survival)[-1]
+        reached = 1 - np.asarray(curve)[-1]
         causes[Status.NOT_ESTIMABLE] = (
             f"the {q.max():g} quantile lies beyond the follow-up, so it is not estimable: the "
             f"Kaplan–Meier curve ends at a survival of {1 - reached:.4g}. Ask for a `q` of at "
             f"most {np.floor(reached * 1e4) / 1e4:g}, or use `el.censored.restricted_mean`"
         )
-    return make_fit(likelihood, layout, rows=rows, causes=causes)
+    return as_fit(checked, likelihood, layout, causes)

@@ -1,0 +1,1 @@
+"""The masses of greatest likelihood under constraints that need not be linear in them."""
