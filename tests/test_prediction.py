@@ -104,6 +104,8 @@ def test_other_models_and_shapes_are_refused():
         el.mean(X[:, 1]).predict(NEW)
     with pytest.raises(ValueError, match="2 columns"):
         el.lm(BIRTHS["kg"], X).predict([100.0, 120, 150])
+    with pytest.raises(ValueError, match="coarser"):
+        el.lm("kg ~ lwt", BIRTHS).predict({"lwt": np.arange(2000)}, simultaneous=True)
 
 
 def test_fixed_effects_are_refused():

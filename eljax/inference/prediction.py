@@ -37,6 +37,8 @@ _NOT_INCREASING = ("inverse", "sqrt")
 # Eagerly, rows are searched this many at a time, so that any number of them compiles once. Fewer
 # than a quarter of that are asked one by one, which needs no program of its own.
 _CHUNK = 64
+# A band's critical value needs a matrix of its rows by thousands of directions.
+_MOST_SIMULTANEOUS = 1000
 
 
 class NewRows(NamedTuple):
@@ -78,6 +80,11 @@ def predict(
     first = back
     if xp is np:  # rows that are alike are searched once
         _, first, back = np.unique(np.c_[matrix, offset], True, True, axis=0)
+    if simultaneous and len(first) > _MOST_SIMULTANEOUS:
+        raise ValueError(
+            f"A `simultaneous` band takes up to {_MOST_SIMULTANEOUS:,} distinct rows, not "
+            f"{len(first):,}. Use a coarser grid."
+        )
     quantities, labels = _quantities(matrix[first], offset[first], link), [names[j] for j in first]
 
     few = len(first) < _CHUNK // 4 and not is_traced((procedure.likelihood, quantities, level))

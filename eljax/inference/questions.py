@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.compiled import compiled
-from eljax.base.pytree import Array
-from eljax.base.status import worst
+from eljax.base.pytree import Array, select
+from eljax.base.status import Status, first_status, is_ok, worst
 from eljax.inference import anderson_rubin
 from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
 from eljax.likelihoods.quantities import Quantity
@@ -50,8 +50,16 @@ def variant(likelihood: Likelihood, quantity: Quantity, method: Any) -> Likeliho
     return Wald(solution if true_cov_root is None else solution._replace(cov_root=true_cov_root))
 
 
-def _with_status(answer: Any, likelihood: Likelihood, chosen: Likelihood) -> Any:
-    status = worst(answer.status, likelihood.solution.status)
+def _with_status(
+    answer: Any, likelihood: Likelihood, chosen: Likelihood, quantity: Quantity
+) -> Any:
+    status = answer.status
+    if quantity.curved:  # A search from where the quantity is NaN fails in whichever way.
+        undefined = jnp.isnan(quantity(chosen.solution.estimate)).any() & ~is_ok(status)
+        status = first_status(
+            (undefined & is_ok(chosen.solution.status), Status.NOT_ESTIMABLE), otherwise=status
+        )
+    status = worst(status, likelihood.solution.status)
     if chosen is not likelihood:
         status = worst(status, chosen.solution.status)
     return answer._replace(status=status)
@@ -74,6 +82,18 @@ def _limit_weights(chosen: Likelihood, quantity: Quantity) -> Array | None:
     return jnp.maximum((ratio[0, 0] + ratio[1, 1]) / 2 + jnp.array([-1.0, 1.0]) * radius, 0.0)
 
 
+def _constrained(chosen: Likelihood, quantity: Quantity, value: Array) -> Constrained:
+    """A summary tests an odds ratio of zero, towards which a search would crawl until underflow."""
+    if not quantity.positive or isinstance(chosen, Wald):
+        return chosen.constrain(quantity, value)
+    impossible = value[0] <= 0
+    found = chosen.constrain(
+        quantity, jnp.where(impossible, quantity(chosen.solution.estimate), value)
+    )
+    outside = jnp.array(jnp.inf), jnp.array(jnp.nan), jnp.int32(Status.OUTSIDE_HULL)
+    return select(impossible, Constrained(*outside), found)
+
+
 @_searching
 def constrain(
     likelihood: Likelihood, quantity: Quantity, value: Array, method: Any
@@ -81,7 +101,7 @@ def constrain(
     """The statistic for `quantity == value`, and the weights of its limit."""
     method, side = method if isinstance(method, Signed) else (method, 0)
     chosen = variant(likelihood, quantity, method)
-    answer = _with_status(chosen.constrain(quantity, value), likelihood, chosen)
+    answer = _with_status(_constrained(chosen, quantity, value), likelihood, chosen, quantity)
     if side:
         lead = side * (quantity(chosen.solution.estimate) - value)[0]
         sign = jnp.where(jnp.isnan(lead), jnp.nan, jnp.where(lead < 0, -1.0, 1.0))
@@ -95,7 +115,7 @@ def _invert(
     """For a finite critical value, a scalar's interval or a pair's region, and the estimate."""
     chosen = variant(likelihood, quantity, method)
     search = chosen.interval if quantity.size == 1 else chosen.region
-    found = _with_status(search(quantity, critical), likelihood, chosen)
+    found = _with_status(search(quantity, critical), likelihood, chosen, quantity)
     return found, quantity(chosen.solution.estimate).squeeze()
 
 

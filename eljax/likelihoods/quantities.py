@@ -21,6 +21,7 @@ class Linear:
     involved: Array
     selects: bool = static()
     curved: ClassVar[bool] = False
+    positive: ClassVar[bool] = False
 
     @property
     def size(self) -> int:
@@ -35,11 +36,15 @@ class Linear:
 
 @record
 class Nonlinear:
-    """A user's function with `size` values. It reads only the positions in `involved`."""
+    """A user's function with `size` values. It reads only the positions in `involved`.
+
+    With `positive`, it is one value that is known to be above zero.
+    """
 
     function: Any  # a callable pytree, from the flat parameter vector to a vector
     involved: Array
     size: int = static()
+    positive: bool = static(default=False)
     curved: ClassVar[bool] = True
     selects: ClassVar[bool] = False
 

@@ -105,7 +105,8 @@ def nonlinear(function: Callable[[Any], Any], layout: Layout) -> Nonlinear:
 def curved(expressions: Sequence[Expression], layout: Layout) -> Nonlinear:
     """The quantity with a value for each expression, less its constant."""
     vector = Layout.vector(layout.names)
-    return nonlinear(lambda theta: [each.varying(theta) for each in expressions], vector)
+    quantity = nonlinear(lambda theta: [each.varying(theta) for each in expressions], vector)
+    return replace(quantity, positive=len(expressions) == 1 and expressions[0].is_exponential)
 
 
 def _indexed_by_name(layout: Layout) -> str:

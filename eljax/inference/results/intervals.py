@@ -14,7 +14,7 @@ from eljax.inference.calibration.simultaneous import common_critical
 from eljax.inference.hypotheses.targets import Target
 from eljax.inference.results import plots
 from eljax.inference.results.tables import Result, Table, bootstrap_notes, method_title, percent
-from eljax.inference.results.tests import statistic_at
+from eljax.inference.results.tests import UNDEFINED, statistic_at
 from eljax.likelihoods.base import Ends
 from eljax.likelihoods.quantities import Quantity
 
@@ -135,7 +135,7 @@ def raise_for_rows(procedure: Procedure, status: Array, names: Sequence[str], wh
     """Raise if a row failed, and name it."""
     if not is_traced(status):
         what = f"{what} for {names[int(np.argmax(status))]!r}"
-    procedure.check(status, what)
+    procedure.check(status, what, UNDEFINED)
 
 
 def find_intervals(

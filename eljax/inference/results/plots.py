@@ -84,7 +84,8 @@ def draw_profile(
     (line,) = ax.plot(grid, shown, label=plain(label))
     if np.isfinite(critical):
         ax.axhline(critical, color=line.get_color(), linestyle="--", linewidth=1, label=cut_off)
-        ax.set_ylim(0, max(2.5 * critical, ax.get_ylim()[1] if len(ax.lines) > 2 else 0) or None)
+        top = 2.5 * np.fmax(critical, np.fmin.reduce(shown))  # The curve may never come down to it.
+        ax.set_ylim(0, max(top, ax.get_ylim()[1] if len(ax.lines) > 2 else 0) or None)
     ax.set(xlabel=plain(name), ylabel="statistic")
     ax.legend()
     return ax

@@ -17,6 +17,11 @@ from eljax.inference.results import plots
 from eljax.inference.results.tables import Result, Table, bootstrap_notes, method_title
 from eljax.likelihoods.quantities import Quantity
 
+UNDEFINED = {
+    Status.NOT_ESTIMABLE: "the quantity is not estimable from these data. It may be undefined at "
+    "the estimate, as the logarithm of a negative coefficient is"
+}
+
 
 @record
 class Test(Result):
@@ -153,11 +158,11 @@ def run_test(
     procedure, side = procedure.about(quantity), side * direction
     statistic, theta, status, weights = statistic_at(sides.signed(procedure, side), quantity, value)
     if not is_traced(status) and status:  # before a bootstrap is spent on it
-        procedure.check(status, "The test")
+        procedure.check(status, "The test", UNDEFINED)
     reference = sides.reference_for(procedure, side, quantity, weights)
     statistic, pvalue, status = _judge(statistic, status, reference)
     if is_traced(status) or status:
-        procedure.check(status, "The test")
+        procedure.check(status, "The test", UNDEFINED)
         theta = nan_unless_ok(status, theta)
         if quantity.size < layout.size:  # outside the hull, no value of the rest is the best
             theta = namespace(status, theta).where(status == 0, theta, np.nan)
