@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, static
@@ -102,7 +103,10 @@ class TiltedQuantiles(ObservedRange):
         return jnp.where(state.statistic > own + 1e-6 * (1 + own), 0.0, own)
 
     def run(self, search: Callable[..., T], *operands: Any) -> T:
-        task = jax.tree_util.Partial(search), self, operands
+        # A batch computes all that a deferred search is given, so it gets only what it reads.
+        unread = dict.fromkeys(["counts", "baseline", "observations", "null_masses"])
+        bare = replace(self, solution=self.solution._replace(cov_root=np.zeros(())), **unread)
+        task = jax.tree_util.Partial(search), bare, operands
         return escalate(_by_newton, _with_fallback, task, self.settings.effort)  # type: ignore[no-any-return]
 
     def deciding(self) -> Self:
@@ -131,7 +135,7 @@ class TiltedQuantiles(ObservedRange):
         needed = pinned.any() & ~impossible & (self.solution.status == Status.CONVERGED)
         # A multiplier that is let go hands its share of the total back to its population's.
         released = start.point[-count:] * ~pinned
-        owned = jnp.arange(len(self.counts))[:, None] == self.owners
+        owned = jnp.arange(len(self.pool.totals))[:, None] == self.owners
         changes = [jnp.zeros(self.pool.tilt_count), dot(owned, released * self.q), -released]
         guess = start.point + jnp.concatenate(changes)
         # Off the exact path the fall in the likelihood may be overstated, so it counts half.
@@ -147,7 +151,7 @@ class TiltedQuantiles(ObservedRange):
         if self.decides:
             rows = jnp.concatenate([self.pool.basis, terms.shares]) * (self.pool.weights > 0)
             of_basis, of_terms = jnp.split(jnp.abs(rows).max(1), [len(self.pool.basis)])
-            extents = jnp.append(jnp.tile(of_basis, len(self.counts) - 1), of_terms)
+            extents = jnp.append(jnp.tile(of_basis, len(self.pool.totals) - 1), of_terms)
             anchor = Anchor(found.local, extents)
         masses = masses_of(self.pool, terms)[self.owners]
         state = Masses(point, masses, jnp.where(pinned, cuts, -1), statistic, anchor)

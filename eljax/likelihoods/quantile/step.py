@@ -17,7 +17,7 @@ from eljax.likelihoods.quantile import composite
 from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.solvers.implicit import already_computed
 from eljax.solvers.quantile import boundaries
-from eljax.solvers.quantile.problem import Box, StepProblem, count_below, grid_sizes
+from eljax.solvers.quantile.problem import Box, Pinned, StepProblem, count_below, grid_sizes
 
 _ANSWERABLE = (
     "The search over quantiles is exact for given values of any of them, for one function of two "
@@ -52,7 +52,7 @@ class StepLikelihood(StepProblem, Likelihood):
         cuts = jnp.where(self.cdf(fitted, cuts) > 1 - 1e-12, cuts - 1, cuts)
         cuts = jnp.where(self.cdf(fitted, cuts) > 0, cuts, 0)
         crowded = jnp.any(self.precedes & (cuts[:, None] >= cuts), axis=1)
-        found = self.pin(cuts, (cuts > 0) & ~crowded, fitted, jnp.array(jnp.inf))
+        found = self.run(_pin_from_fit, cuts, (cuts > 0) & ~crowded)
         return select(found.status == Status.CONVERGED, found.state, fitted)
 
     def state_at(self, theta: Array) -> Any:
@@ -107,6 +107,10 @@ class StepLikelihood(StepProblem, Likelihood):
                 'For functions of them, use method="wald".'
             )
         return Outline(*boundaries.outline(self, quantity.involved, critical * TIE))
+
+
+def _pin_from_fit(problem: StepProblem, cuts: Array, pinned: Array) -> Pinned:
+    return problem.pin(cuts, pinned, problem.fitted_state(), jnp.array(jnp.inf))
 
 
 class OneGrid(StepLikelihood):
