@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import eljax as el
 
 RNG = np.random.default_rng(1)
-X, Y, Z = RNG.exponential(size=(3, 50))
+X, Y, _ = RNG.exponential(size=(3, 50))
 EVENT = RNG.random(50) < 0.7
 
 
@@ -32,6 +32,15 @@ def test_with_a_nuisance_parameter_and_in_a_join():
     assert_allclose(statistic(fit, masses), fit.test({"variance": 1.0}).statistic)
     both = el.means({"x": X, "y": Y[:30]}).probabilities_under("x = y")
     assert_allclose(both["x"] @ X, both["y"] @ Y[:30])
+
+
+def test_a_functional():
+    fit = el.censored.cox(X, EVENT, Y)
+    masses, at_risk = fit.probabilities_under([0.2]), X[:, None] <= X
+    risks = masses * np.exp(0.2 * Y)
+    score = (masses * EVENT) @ (Y - at_risk @ (risks * Y) / (at_risk @ risks))
+    assert_allclose(score, 0, atol=1e-9)
+    assert_allclose(statistic(fit, masses), fit.test([0.2]).statistic)
 
 
 def test_clusters_share_their_mass():

@@ -205,3 +205,15 @@ def test_traced_and_differentiated():
     (_, found), _ = traced(y, np.where(rows == 90, np.nan, rows))
     assert found.status.tolist() == [0, 0, el.Status.INVALID_INPUT]
     assert np.isnan(found.low).tolist() == [False, False, True]
+
+
+@pytest.mark.slow
+def test_in_a_simulation():
+    rows, old = np.c_[np.ones(20), np.linspace(80, 250, 20)], el.lm(BIRTHS["kg"], X)
+
+    def analysis(y):  # The second fit is not traced.
+        return y, el.lm(y, X).predict(rows), old.predict(rows, method="wald")
+
+    y, found, fixed = el.simulate(analysis, lambda key: jax.random.normal(key, (189,)), 3, seed=0)
+    assert_allclose(ends(found)[:, 2], ends(el.lm(y[2], X).predict(rows)), rtol=1e-6)
+    assert_allclose(ends(fixed)[:, 2], ends(old.predict(rows, method="wald")))

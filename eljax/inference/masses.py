@@ -3,16 +3,17 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
-from eljax.base.compiled import compiled
 from eljax.base.errors import raise_on_failure
-from eljax.base.pytree import Array, is_traced, namespace, to_host
+from eljax.base.pytree import Array, is_traced, to_host
 from eljax.base.status import Status, first_status, is_ok, nan_unless_ok, worst
 from eljax.inference.calibration.procedure import Procedure
 from eljax.inference.hypotheses.layout import Layout
 from eljax.inference.results.tests import statistic_at
 from eljax.likelihoods.base import Likelihood
 from eljax.likelihoods.quantities import Quantity
+from eljax.solvers.search.policy import searching
 
 _WHAT = "`probabilities_under`"
 _NO_MASSES = (
@@ -29,19 +30,24 @@ def masses_under(procedure: Procedure, quantity: Quantity, value: Array) -> Any:
     _, theta, status, _ = statistic_at(procedure, quantity, value)
     if not is_traced(status):
         procedure.check(status, _WHAT)
-    masses = to_host(_masses_at(procedure.likelihood, theta))
-    xp = namespace(masses)
-    totals = xp.stack([own.sum() for own in jax.tree.leaves(masses)])
-    lacking = (status != 0) | ~(abs(totals - 1) < _TOLERANCE).all()
+        _refuse(first_status((status != 0, Status.NOT_ESTIMABLE)))
+    masses, solved = to_host(_masses_at(procedure.likelihood, theta))
+    lacking = (status != 0) | (solved != 0)
     refusal = first_status((lacking & is_ok(status), Status.NOT_ESTIMABLE))
     status = worst(status, refusal)
-    raise_on_failure(status, _WHAT, {Status.NOT_ESTIMABLE: _NO_MASSES})
+    _refuse(status)
     return jax.tree.map(lambda own: nan_unless_ok(status, own), masses)
 
 
-@compiled
-def _masses_at(likelihood: Likelihood, theta: Array) -> Any:
-    return likelihood.probabilities_at(theta)
+def _refuse(status: Array) -> None:
+    raise_on_failure(status, _WHAT, {Status.NOT_ESTIMABLE: _NO_MASSES})
+
+
+@searching(lambda answer: answer[1])
+def _masses_at(likelihood: Likelihood, theta: Array) -> tuple[Any, Array]:
+    masses = likelihood.probabilities_at(theta)
+    totals = jnp.stack([own.sum() for own in jax.tree.leaves(masses)])
+    return masses, first_status((~(jnp.abs(totals - 1) < _TOLERANCE).all(), Status.NOT_CONVERGED))
 
 
 def trim(masses: Any, rows: Any, layout: Layout) -> Any:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from eljax.base.pytree import Array, is_traced, namespace, record, static
+from eljax.base.pytree import Array, namespace, record, static
 from eljax.base.status import Status, first_status, nan_unless_ok, worst
+from eljax.base.tracing.jaxprs import is_eager
 from eljax.inference import questions, sides
 from eljax.inference.calibration.bootstrap import Bootstrap
 from eljax.inference.calibration.procedure import Procedure
@@ -87,7 +88,7 @@ def predict(
         )
     quantities, labels = _quantities(matrix[first], offset[first], link), [names[j] for j in first]
 
-    few = len(first) < _CHUNK // 4 and not is_traced((procedure.likelihood, quantities, level))
+    few = len(first) < _CHUNK // 4 and is_eager()
     # These have a null distribution for each row, which takes a call of its own.
     apart = isinstance(procedure.calibration, Bootstrap) or _has_spare_weights(procedure)
     if few or simultaneous or apart:
@@ -139,7 +140,7 @@ def _in_one_loop(
 ) -> Intervals:
     """What `find_intervals` gives, without a call for each row."""
     likelihood, method, count = procedure.likelihood, procedure.method, len(names)
-    traced = is_traced((likelihood, quantities, level))
+    traced = not is_eager()
 
     def in_chunks(question: Callable[..., Any], *stacks: Any) -> Any:
         if traced:
