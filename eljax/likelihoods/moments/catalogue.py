@@ -25,6 +25,7 @@ class Mean(Equations):
 
     paired = True
     is_mean = True
+    is_gentle = True
 
     def __call__(self, theta: Array, row: Any) -> Array:
         return equations.mean(theta, row)
@@ -38,6 +39,7 @@ class Variance(Equations):
     """A row is a number."""
 
     paired = True
+    is_gentle = True
     positive = (1,)
 
     def __call__(self, theta: Array, row: Any) -> Array:
@@ -53,6 +55,7 @@ class Correlation(Equations):
     """A row is the vector (x, y)."""
 
     paired = True
+    is_gentle = True
     positive = (3, 4)
 
     def __call__(self, theta: Array, row: Any) -> Array:
@@ -70,6 +73,7 @@ class Regression(Equations):
     """A residual times the instruments, which are the leaf of a row at `instruments`."""
 
     factored = True
+    is_gentle = True
     instruments: ClassVar[int] = 0
 
     def residual_times(self, z: Array, theta: Array, row: Any) -> Array:

@@ -17,6 +17,8 @@ class Equations:
     unique_root: ClassVar[bool] = False
     # Whether `combined` needs no vector for each row, so that its derivatives are matrix products.
     factored: ClassVar[bool] = False
+    # Whether no row's slope can vanish and return within a standard error, as an indicator's can.
+    is_gentle: ClassVar[bool] = False
     # The parameters that positive masses cannot take to zero or below.
     positive: ClassVar[tuple[int, ...]] = ()
 

@@ -1,6 +1,6 @@
 """A moment statistic with its estimate, and the warm start that this leaves for every search."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 
@@ -8,11 +8,13 @@ from eljax.base.pytree import Array, record, replace
 from eljax.base.status import Status
 from eljax.likelihoods.base import Solution, forwarded
 from eljax.likelihoods.moments.estimation import FittedEquations, estimate
+from eljax.likelihoods.moments.roughness import Roughness
 from eljax.likelihoods.moments.statistic import MomentStatistic
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.solvers.dual.maximum import Multiplier
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import covariance_root, cross, dot
+from eljax.solvers.objective import QuadraticModel
 from eljax.solvers.profile.problem import Rivals
 from eljax.solvers.roots import Linearisation, linearise, moments_of
 from eljax.solvers.search.roots import rival_roots
@@ -48,6 +50,7 @@ class MomentFit(FittedEquations, OwenLikelihood):
     rivals: Rivals | None = None
     true_cov_root: Array | None = None
     spare_cov_root: Array | None = None
+    roughness: Roughness | None = None
 
     evaluate = forwarded("sample.evaluate")
     screen = forwarded("sample.screen")
@@ -76,12 +79,27 @@ class MomentFit(FittedEquations, OwenLikelihood):
             dual, rivals = least.dual_solution, least.rivals
         slopes = frozen(local.projector.T)
         fit = cls(sample, solution.checked(), settings, dual, slopes, minimum, rivals)
+        if not equations.is_gentle:
+            fit = fit._with_roughness(local)
         if sample.units.design_df is None:
             return fit
         if theta is None and least is None:  # the search's own has no derivatives
             local = linearise(moments_of, solution.estimate, sample)
         true, spare = _design_roots(sample, solution.estimate, local)
         return replace(fit, true_cov_root=true, spare_cov_root=None if least is None else spare)
+
+    def _with_roughness(self, local: Linearisation) -> Self:
+        """If the equations are rough, every question is in doubt."""
+        roughness = Roughness.at(self.sample, self.solution.estimate, local)
+        rivals = self.rivals or Rivals.none(self.solution.estimate, jnp.inf)
+        rivals = rivals._replace(floor=jnp.where(roughness.is_rough, -1.0, rivals.floor))
+        return replace(self, rivals=rivals, roughness=roughness)
+
+    def expand(self, theta: Array, cov_root: Array, *warm_start: Any) -> QuadraticModel:
+        model = self.sample.expand(theta, cov_root, *warm_start)
+        if self.roughness is None:
+            return model
+        return self.roughness.bounded(model, theta - self.solution.estimate, cov_root)
 
     @property
     def convex(self) -> bool:

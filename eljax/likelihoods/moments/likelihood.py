@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record, replace, select, static
-from eljax.base.status import Status
+from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import Constrained, Likelihood
 from eljax.likelihoods.moments.fitted import MomentFit
 from eljax.likelihoods.moments.plugin import plug_in
@@ -114,6 +114,8 @@ def fit_moments(
 ) -> Moments:
     """Fit a `sample` whose rows still run along the first axis. `status` is the input's own."""
     fit = Moments.of(replace(sample, rows=_by_column(sample.rows)), start, settings)
+    if fit.roughness is not None:
+        status = worst(status, first_status((fit.roughness.is_flat, Status.SINGULAR)))
     return replace(fit, solution=fit.solution.checked(status))
 
 

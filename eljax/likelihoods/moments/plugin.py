@@ -55,6 +55,8 @@ class Held(Equations):
     embed: Embedding
     solved: bool = static()  # whether the whole fit's estimate is a root
 
+    is_gentle = forwarded("equations.is_gentle")
+
     def __call__(self, theta: Array, row: Any) -> Array:
         return self.equations(self.embed(theta), row)[self.chosen]
 
