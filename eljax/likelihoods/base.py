@@ -120,6 +120,14 @@ class Likelihood:
         """Its own explanations of the statuses with which its searches fail."""
         return {}
 
+    @property
+    def ranges(self) -> Array | None:
+        """None where a search that meets the hull proves a hypothesis impossible.
+
+        Otherwise it has failed, and only these bounds on the parameters, 2 × p, prove anything.
+        """
+        return None
+
     def specialise(self, quantity: Quantity) -> "Likelihood":
         """The likelihood to compile for this quantity. It is asked while `involved` is concrete."""
         return self

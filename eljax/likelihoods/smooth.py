@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from eljax.base.pytree import Array
+from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status
 from eljax.likelihoods.base import Constrained, Ends, Likelihood, Outline
-from eljax.likelihoods.quantities import Quantity
+from eljax.likelihoods.quantities import Linear, Quantity
 from eljax.solvers.dual.maximum import not_negative
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import dot, pseudo_inverse
@@ -69,6 +69,19 @@ class SmoothLikelihood(Likelihood):
         return None
 
     def constrain(self, quantity: Quantity, value: Array) -> Constrained:
+        ranges = self.ranges
+        if ranges is None:
+            return self.least_statistic(quantity, value)
+        impossible = _is_beyond(ranges, quantity, value)
+        value = jnp.where(impossible, quantity(self.solution.estimate), value)
+        found = self.least_statistic(quantity, value)
+        unproved = found.status == Status.OUTSIDE_HULL, Status.NOT_CONVERGED
+        found = found._replace(status=first_status(unproved, otherwise=found.status))
+        outside = jnp.array(jnp.inf), jnp.array(jnp.nan), jnp.int32(Status.OUTSIDE_HULL)
+        return select(impossible, Constrained(*outside), found)
+
+    def least_statistic(self, quantity: Quantity, value: Array) -> Constrained:
+        """What the search finds for `quantity(theta) == value`."""
         estimate = jnp.asarray(self.solution.estimate)
         direct = None
         theta: Array
@@ -99,6 +112,14 @@ class SmoothLikelihood(Likelihood):
         units, rivals = frozen((self.independent_units, self.rivals))
         origin = model_at_estimate(*at)
         return Problem(self, quantity, origin, units, rivals, self.settings, self.convex)
+
+
+def _is_beyond(ranges: Array, quantity: Quantity, value: Array) -> Array:
+    """Whether a linear quantity has its value nowhere between the parameters' bounds."""
+    if not isinstance(quantity, Linear):
+        return jnp.bool_(False)
+    terms = jnp.where(quantity.matrix == 0, 0.0, quantity.matrix * ranges[:, None])
+    return jnp.any((value <= terms.min(0).sum(1)) | (value >= terms.max(0).sum(1)))
 
 
 class ExplicitLikelihood(SmoothLikelihood):

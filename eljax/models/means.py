@@ -13,6 +13,7 @@ from eljax.inference.hypotheses.layout import Layout
 from eljax.inputs.columns import CheckedInput, align, has_failed
 from eljax.inputs.containers import as_labels, as_numbers, column_names
 from eljax.inputs.diagnosis import first_dependent, refuse_collinear, refuse_constant
+from eljax.inputs.functionals import fit_spearman
 from eljax.inputs.options import Keywords, Options, shows_options
 from eljax.inputs.rows import as_column, as_samples, bucket
 from eljax.likelihoods.join.joined import Joined
@@ -83,15 +84,20 @@ def variance(x: Any, **options: Unpack[Keywords]) -> Fit:
 
 
 @shows_options
-def correlation(x: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
+def correlation(x: Any, y: Any, *, method: str = "pearson", **options: Unpack[Keywords]) -> Fit:
     """Pearson's `correlation`, with `mean_x`, `mean_y`, `variance_x` and `variance_y`.
 
-    `options` are those of `el.fit`.
+    `options` are those of `el.fit`. With `method="spearman"` the one parameter is the `correlation`
+    of the mid-ranks, and they are those of `el.functional`.
 
     >>> fit = el.correlation([0.0, 2, 3, 5, 6, 4, 2, 1], [0.0, 0, 2, 4, 7, 5, 3, 1])
     >>> round(float(fit.params["correlation"]), 3)
     0.896
     """
+    if method == "spearman":
+        return fit_spearman(x, y, options)
+    if method != "pearson":
+        raise ValueError(f'`method` must be "pearson" or "spearman", not {method!r}.')
     given, chosen = align({"x": x, "y": y}, Options.of(options))
     sample = CheckedInput.of({name: as_column(given[name], name) for name in "xy"}, chosen, 5)
     rows = namespace(sample.data.columns).stack([sample["x"], sample["y"]], axis=1)

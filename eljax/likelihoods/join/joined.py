@@ -216,4 +216,4 @@ def _treatment(group: Any) -> Any:
     """What parts must share for one search and one calibration to serve them all."""
     part = pick(group, 0)
     search = None if isinstance(group, StepLikelihood) else signature(group.settings)
-    return search, part.true_cov_root is None, part.design_df is None
+    return search, part.true_cov_root is None, part.design_df is None, part.ranges is None

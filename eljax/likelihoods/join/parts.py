@@ -50,6 +50,16 @@ class SideBySide(Likelihood):
     def minimum(self) -> Array:
         return self.per_part(lambda part: part.minimum).sum()
 
+    @property
+    def ranges(self) -> Array | None:
+        def own(part: Likelihood) -> Array:
+            known = np.array([[-np.inf], [np.inf]]) if part.ranges is None else part.ranges
+            return jnp.broadcast_to(known, (2, len(part.solution.estimate))).T
+
+        if all(pick(group, 0).ranges is None for group in self.groups):
+            return None
+        return jnp.concatenate([stacked.reshape(-1, 2) for stacked in self.each(own)]).T
+
     def each(self, function: Callable[..., Any], *stacks: Sequence[Any]) -> list[Any]:
         """`function` of each part and of its entry in each of `stacks`, stacked by group."""
         return [jax.vmap(function)(*group) for group in zip(self.groups, *stacks, strict=True)]

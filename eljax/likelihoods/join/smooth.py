@@ -13,7 +13,7 @@ from eljax.likelihoods.join.parts import SideBySide, split_rows
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.likelihoods.survival.few_events import FewEvents, WaldChart
 from eljax.solvers.linalg import cross, dot, whiten
-from eljax.solvers.objective import QuadraticModel
+from eljax.solvers.objective import GAVE_UP, QuadraticModel
 from eljax.solvers.profile.problem import Rivals
 from eljax.solvers.settings import Settings
 
@@ -80,7 +80,9 @@ class SmoothParts(SideBySide, SmoothLikelihood):
         found = self.each(expand_part, self.split(theta), self.split(cov_root), dual, moves)
         terms, duals, bases = zip(*found, strict=True)
         slopes = _flat(bases).reshape(cov_root.shape)
-        return QuadraticModel._make((*_total(terms), list(duals), slopes))
+        model = QuadraticModel._make((*_total(terms), list(duals), slopes))
+        gave_up = (_flat([own[-1] for own in terms]) == GAVE_UP).any()
+        return model._replace(error=jnp.where(gave_up, GAVE_UP, model.error))
 
     def evaluate(self, theta: Array, dual: Any) -> tuple[Array, Any]:
         def evaluate_part(part: Any, theta: Array, dual: Any) -> tuple[Array, Any]:
