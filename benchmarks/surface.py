@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import eljax as el
-from benchmarks.harness import Peer, duration, measure, r_version, row, run_peer
+from benchmarks.harness import Peer, duration, forget_programs, measure, r_version, row, run_peer
 
 _SIZES = (70, 7000)
 _RESAMPLES = 199
@@ -128,7 +128,7 @@ def report() -> Iterator[str]:
         yield row("---", *["--:"] * (1 + len(_QUESTIONS)))
         for model in _MODELS:
             for n in _SIZES:
-                jax.clear_caches()
+                forget_programs()
                 yield row(f"`{model.name}`", f"{n:,}", *(cell(model, q, n) for q in _QUESTIONS))
         yield ""
 

@@ -21,14 +21,15 @@ class Clock:
     def add(self, seconds: float) -> None:
         """Count some running time, and show it if it is long."""
         self.seconds += seconds
-        if self.bar is None and self.seconds >= QUIET_SECONDS:
+        if self.seconds < QUIET_SECONDS:
+            return
+        words = f"Solving: {self.answered} of {self.total} answers after {self.seconds:.0f} s"
+        if self.bar is None:
             from tqdm import tqdm
 
-            layout = "Solving: {n} of {total} answers after {desc} s"
-            self.bar = tqdm(total=self.total, desc="0", bar_format=layout, miniters=0, leave=False)
-        if self.bar is not None:
-            self.bar.desc = f"{self.seconds:.0f}"
-            self.bar.update(self.answered - self.bar.n)
+            self.bar = tqdm(desc=words, bar_format="{desc}", leave=False)
+        elif words != self.bar.desc:
+            self.bar.set_description_str(words)
 
 
 _current = contextvars.ContextVar[Clock | None]("the call's clock", default=None)

@@ -17,7 +17,7 @@ from eljax.base.pytree import Array, select
 from eljax.base.status import first_status
 from eljax.solvers.linalg import dot
 from eljax.solvers.objective import GAVE_UP, expand
-from eljax.solvers.profile.geometric import moved, preferred
+from eljax.solvers.profile.geometric import moved, preferred, rescaled
 from eljax.solvers.profile.local_model import ConstraintPath, LocalModel, model_from
 from eljax.solvers.profile.newton import run_newton
 from eljax.solvers.profile.problem import Problem
@@ -108,10 +108,14 @@ def continuation(
         trial = ahead, here.dual_solution, dot(here.to_last_root, bent)
         if start is not None:
             trial = select(start.wanted, (start.theta, start.dual_solution, 0 * bent), trial)
+        last = here
+        if start is not None and geometric is not None:
+            cov_root = rescaled(quantity, here, start.theta)
+            last = here._replace(cov_root=jnp.where(start.wanted, cov_root, here.cov_root))
         expansion = expand(
-            objective, trial[0], here.cov_root, trial[1], here.dual_jacobian, trial[2]
+            objective, trial[0], last.cov_root, trial[1], here.dual_jacobian, trial[2]
         )
-        there = model_from(quantity, trial[0], here, expansion)
+        there = model_from(quantity, trial[0], last, expansion)
         verdict = judge_step(iterate, there, path, settings.tol, controls.longest is not None)
         lost = expansion.error == GAVE_UP
         if geometric is not None:

@@ -26,6 +26,9 @@ _GOAL_SHARE, _MISSED_SHARE = 1e-6, 1e-4
 # An end is infinite if, this many standard errors away, going as far again would gain less than
 # this share of what the statistic still lacks.
 FAR, _LEVEL = 1e5, 1e-3
+# A parameter is as far away once it has grown or shrunk by e to this power. A slope of zero is
+# then a plateau, and no minimum, if the whole way there is under this many local standard errors.
+_FAR_GROWTH, _FLAT = 50.0, 0.2
 # Near the hull the statistic is a logarithmic barrier. If it is convex, a target is behind that
 # barrier when the slope times the distance left exceeds 2n. The search waits for this many times
 # as much, and for standard errors to have shrunk by the same factor.
@@ -175,6 +178,11 @@ def propose_step(
             errors = standard_errors(problem.origin.cov_root)
             gone = (jnp.abs(here.theta - problem.origin.theta) > FAR * errors).any()
             unbounded |= gone & level & (s * unit > FAR**0.5)
+            # One that changes exponentially would leave floating point before that.
+            growth = jnp.abs(jnp.log(jnp.abs(here.theta / problem.origin.theta)))
+            gone = ((growth > _FAR_GROWTH) & jnp.isfinite(growth)).any()
+            flat = (jnp.abs(slope * s) < _LEVEL * (goal - here.value)) & (s * precision < _FLAT)
+            unbounded |= gone & flat & (s > 0)
         unbounded &= here.value < goal
     decrement = jnp.where(jnp.isnan(length(free + bound)), jnp.nan, decrement)
     state = state._replace(nuisance_step=free, constraint_step=bound, s_step=s_step)

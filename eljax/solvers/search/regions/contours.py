@@ -13,16 +13,17 @@ import numpy as np
 
 from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status
-from eljax.solvers.linalg import cross, dot
+from eljax.solvers.linalg import dot
 from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.derivatives import Optimum
 from eljax.solvers.profile.local import first_model, past_kinks, solve_locally, start_at
 from eljax.solvers.profile.local_model import ConstraintPath, LocalModel
-from eljax.solvers.profile.problem import Problem
+from eljax.solvers.profile.problem import Problem, Rivals
 from eljax.solvers.profile.trust_region import Iterate
 from eljax.solvers.search import doubt
 from eljax.solvers.search.regions.curves import Curves
 from eljax.solvers.search.regions.marching import Height, march
+from eljax.solvers.search.regions.plane import Plane
 from eljax.solvers.search.starts import MOST_STARTS, RETREATS, elsewhere, on_hypothesis
 from eljax.solvers.shapes import Matrix, Parameters, Scalar, Vector
 
@@ -88,14 +89,42 @@ def follow_edges(operands: tuple[Problem, Array]) -> Edge:
     """The edge of all that is accepted at a goal."""
     problem, goal = operands
     origin = problem.origin
-    axes = origin.axes * jnp.sqrt(goal - origin.value)
     others, hopeful = elsewhere(problem, goal, _SEEDS)
     seeds = jnp.vstack([jnp.tile(origin.theta, (_RAYS, 1)), others])
     hopeful = jnp.append(jnp.ones(_RAYS, bool), hopeful)
-    places = jax.vmap(lambda theta: _to_plane(axes, problem.quantity(theta) - origin.level))(seeds)
+    levels = jax.vmap(problem.quantity)(seeds)
+    rivals = problem.rivals or Rivals.none(origin.theta, goal)
+
+    def attempt(state: tuple[Array, Plane, Edge]) -> tuple[Array, Plane, Edge]:
+        number, plane, before = state
+        curves, unbounded, failed = _survey(problem, goal, plane, seeds, levels, hopeful)
+        edge = _thinned(
+            curves, plane, goal, unbounded, first_status((failed, Status.NOT_CONVERGED))
+        )
+        seen = jnp.vstack(
+            [jax.vmap(plane.level)(curves.points), jax.vmap(problem.quantity)(rivals.thetas)]
+        )
+        better = plane.suited_to(seen, jnp.append(curves.labels >= 0, rivals.values <= goal))
+        # What is unbounded in plain units stays so, unless logarithms show that it closes.
+        kept = (number == 1) & failed & jnp.isinf(before.area)
+        return number + 2 - better.logged.any(), better, select(kept, before, edge)
+
+    plane = Plane(origin.level, origin.axes * jnp.sqrt(goal - origin.value), jnp.zeros(2, bool))
+    empty = Curves.empty(Optimum(origin.theta, goal, goal, origin.level))
+    state = jnp.int32(0), plane, _thinned(empty, plane, goal, jnp.bool_(False), jnp.int32(0))
+    return jax.lax.while_loop(lambda state: state[0] < 2, attempt, state)[2]
+
+
+def _survey(
+    problem: Problem, goal: Scalar, plane: Plane, seeds: Matrix, levels: Matrix, hopeful: Vector
+) -> tuple[Curves, Array, Array]:
+    """The curves that the seeds lead to, whether one runs off, and whether the search failed."""
+    origin = problem.origin
+    places = jax.vmap(plane.point)(levels)
+    hopeful &= jnp.isfinite(places).all(1)
     headings = jnp.arctan2(-places[:, 1], -places[:, 0])
     headings = headings.at[:_RAYS].set(2 * np.pi * (np.arange(_RAYS) + 0.3) / _RAYS)
-    evaluate = jax.jit(lambda *at: _profile_at(problem, goal, axes, *at))
+    evaluate = jax.jit(lambda *at: _profile_at(problem, goal, plane, *at))
     empty = Curves.empty(Optimum(origin.theta, goal, goal, origin.level))
 
     def follow(state: _Survey) -> _Survey:
@@ -106,6 +135,7 @@ def follow_edges(operands: tuple[Problem, Array]) -> Edge:
         curves, memory, outcome = march(
             evaluate,
             lambda memory: memory.discovered | memory.failed,
+            plane.overflows,
             *(state.curves, memory, places[k], headings[k], state.backwards),
             may_sink=doubt.has_rival_basins(problem),
         )
@@ -137,22 +167,15 @@ def follow_edges(operands: tuple[Problem, Array]) -> Edge:
         next_seed,
         _Survey(empty, memory, count, no, no),
     )
-    failed = memory.failed | ~(unbounded | curves.encloses(jnp.zeros(2)))
-    status = first_status((failed, Status.NOT_CONVERGED))
-    return _thinned(curves, origin.level, axes, goal, unbounded, status)
-
-
-def _to_plane(axes: Matrix, offset: Vector) -> Vector:
-    first = offset[0] / axes[0, 0]
-    return jnp.stack([first, (offset[1] - axes[1, 0] * first) / axes[1, 1]])
+    return curves, unbounded, memory.failed | ~(unbounded | curves.encloses(jnp.zeros(2)))
 
 
 def _profile_at(
-    problem: Problem, goal: Scalar, axes: Matrix, point: Vector, memory: _Memory, first_try: Scalar
+    problem: Problem, goal: Scalar, plane: Plane, point: Vector, memory: _Memory, first_try: Scalar
 ) -> tuple[Height, _Memory]:
     """The profile at a point of the plane."""
     origin = problem.origin
-    level = origin.level + dot(axes, point)
+    level, axes = plane.level(point), plane.slopes(point)
     points = memory.seed[None]
     usual: Array | int = 1
     fresh: Array | int = 0
@@ -206,13 +229,12 @@ def _profile_at(
     ).with_basin(discovered, best.theta)
     moves, height = dot(known.cheapest, axes), goal - origin.value
     hessian = dot(moves.T, dot(known.hessian, moves))
+    hessian += plane.curvature(point, known.constraint_multipliers)
     gradient = dot(best.constraint_multipliers, axes)
     return Height((best.value - goal) / height, gradient / height, hessian / height, best), memory
 
 
-def _thinned(
-    curves: Curves, centre: Vector, axes: Matrix, goal: Scalar, unbounded: Scalar, status: Scalar
-) -> Edge:
+def _thinned(curves: Curves, plane: Plane, goal: Scalar, unbounded: Scalar, status: Scalar) -> Edge:
     """The curves in a fixed number of points."""
     valid = curves.labels >= 0
     ranks, total = jnp.cumsum(valid) - 1, jnp.maximum(valid.sum(), 1)
@@ -222,13 +244,14 @@ def _thinned(
 
     def gathered(amounts: Vector) -> Vector:
         zeros = jnp.zeros(BOUNDARY_POINTS)
-        return zeros.at[nearest.clip(0, BOUNDARY_POINTS - 1)].add(valid * amounts)
+        return zeros.at[nearest.clip(0, BOUNDARY_POINTS - 1)].add(jnp.where(valid, amounts, 0.0))
 
     spans = jnp.sqrt((curves.chords**2).sum(1))
     spans = (spans + jnp.zeros_like(spans).at[curves.following].add(spans)) / 2
     points, labels = curves.points[chosen], curves.labels[chosen]
     optima = jax.tree.map(lambda x: x[chosen], curves.notes)
-    normals = dot(optima.constraint_multipliers, axes)
+    axes = jax.vmap(plane.slopes)(points)
+    normals = jax.vmap(dot)(optima.constraint_multipliers, axes)
     across = curves.chords[chosen, ::-1] * np.array([[1, -1]])  # serves on a kink
     normals = jnp.where(jnp.isfinite(normals), normals, across)
     normals /= jnp.sqrt((normals**2).sum(1, keepdims=True))
@@ -237,17 +260,18 @@ def _thinned(
 
     sizes = jnp.sqrt((curves.points**2).sum(1))
     far = unbounded & (sizes[chosen] > _DRAWN * jnp.maximum(sizes[labels], 1.0))
-    offsets, cell = cross(points, axes), axes[0, 0] * axes[1, 1]
+    levels, cells = jax.vmap(plane.level)(points), plane.cell(curves.points)
+    offsets = levels - plane.centre
     hidden = jnp.where((far | (labels < 0))[:, None], jnp.copysign(jnp.inf, offsets), 0.0)
     parts = (labels != jnp.roll(labels, 1)) & (slots > 0)
     return Edge(
         optima._replace(s=jnp.zeros(BOUNDARY_POINTS), value=jnp.full(BOUNDARY_POINTS, goal)),
-        centre + offsets,
-        cross(jnp.where(reached[:, None], normals, 1.0), axes),
+        levels,
+        jax.vmap(dot)(axes, jnp.where(reached[:, None], normals, 1.0)),
         reached,
-        cell * gathered(spans),
-        cell * gathered(curves.turns[curves.following]),
+        gathered(cells * spans),
+        gathered(cells * curves.turns[curves.following]),
         jnp.where(parts[:, None], jnp.nan, hidden),
-        jnp.where(unbounded, jnp.inf, cell * curves.area),
+        jnp.where(unbounded, jnp.inf, plane.area(curves)),
         status,
     )

@@ -43,12 +43,10 @@ class Curves(NamedTuple):
         return jnp.where((self.labels >= 0)[:, None], self.points[self.following] - self.points, 0)
 
     @property
-    def area(self) -> Scalar:
-        """The polygons' signed areas, and the circular segments beyond their smooth chords."""
-        chords, turns = self.chords, self.turns[self.following]
-        turns = jnp.where(jnp.abs(turns) <= _SMOOTH_TURN, turns, 0.0)
-        swept = self.points[:, 0] * chords[:, 1] - self.points[:, 1] * chords[:, 0]
-        return (swept / 2 + (chords**2).sum(1) * turns / 12).sum()
+    def segments(self) -> Vector:
+        """The signed area of the circular segment beyond each smooth chord."""
+        turns = self.turns[self.following]
+        return (self.chords**2).sum(1) * jnp.where(jnp.abs(turns) <= _SMOOTH_TURN, turns, 0.0) / 12
 
     def encloses(self, point: Vector) -> Scalar:
         """By the parity of the crossings of a ray to the right."""

@@ -104,6 +104,7 @@ class _March(NamedTuple):
 def march(
     evaluate: Evaluate,
     interrupted: Callable[[Any], Array],
+    is_beyond: Callable[[Array], Array],
     curves: Curves,
     memory: Any,
     seed: Vector,
@@ -130,7 +131,7 @@ def march(
         dropped = (closed & (index >= first) & (index < rejoined)) | (index == MOST_POINTS)
         used = curves.used + (row < MOST_POINTS)
         curves = Curves(points, turns, jnp.where(dropped, -1, labels), notes, used)
-        escaped = at.size > _ESCAPED
+        escaped = (at.size > _ESCAPED) | is_beyond(at.point)
         stuck = (at.reversals > _MOST_REVERSALS) | (curves.used >= MOST_POINTS)
         stuck |= state.tries > 2 * MOST_POINTS
         sunk = may_sink & (at.reversals > 1) & (height.excess < 0)
