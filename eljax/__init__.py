@@ -22,6 +22,7 @@ from eljax.likelihoods.moments.plugin import Plugin
 from eljax.models import censored
 from eljax.models.custom import fit, log_ratio
 from eljax.models.drm import DensityRatioFit, drm
+from eljax.models.functional import auc, functional, gini
 from eljax.models.join import join
 from eljax.models.means import correlation, mean, means, variance
 from eljax.models.quantile import quantile
@@ -43,11 +44,14 @@ __all__ = [
     "Status",
     "Summary",
     "Test",
+    "auc",
     "censored",
     "correlation",
     "drm",
     "equations",
     "fit",
+    "functional",
+    "gini",
     "glm",
     "iv",
     "join",
