@@ -15,6 +15,7 @@ from eljax.solvers.search.multistart import Trial, multistart
 from eljax.solvers.search.pieces import Pieces
 from eljax.solvers.search.regions.curves import Curves
 from eljax.solvers.search.regions.marching import Height, march
+from eljax.solvers.search.regions.plane import Plane
 from eljax.solvers.search.screen import Chart, is_affine
 from eljax.solvers.search.starts import Starts, by_catchment
 
@@ -126,9 +127,14 @@ def test_marching_round_a_set(shape):
             value(point) - 1, jax.grad(value)(point), jax.hessian(value)(point), ()
         ), memory
 
+    def never(_):
+        return False
+
     start = Curves.empty(()), (), jnp.zeros(2), jnp.array(1.0), np.False_
-    curves, _, outcome = jax.jit(lambda: march(evaluate, lambda _: False, *start, False))()
+    curves, _, outcome = jax.jit(lambda: march(evaluate, never, never, *start, False))()
     assert (outcome.closed, outcome.escaped) == (area < np.inf, area == np.inf)
     if area < np.inf:
-        assert_allclose(curves.area, area, rtol=2e-3)
+        assert_allclose(
+            Plane(np.ones(2), np.eye(2), np.zeros(2, bool)).area(curves), area, rtol=2e-3
+        )
         assert curves.encloses(jnp.zeros(2)) and not curves.encloses(jnp.array([0.9, 1.1]))

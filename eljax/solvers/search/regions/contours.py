@@ -92,27 +92,32 @@ def follow_edges(operands: tuple[Problem, Array]) -> Edge:
     others, hopeful = elsewhere(problem, goal, _SEEDS)
     seeds = jnp.vstack([jnp.tile(origin.theta, (_RAYS, 1)), others])
     hopeful = jnp.append(jnp.ones(_RAYS, bool), hopeful)
-    levels = jax.vmap(problem.quantity)(seeds)
     rivals = problem.rivals or Rivals.none(origin.theta, goal)
+    levels_of, accepted = jax.vmap(problem.quantity), rivals.values <= goal
 
     def attempt(state: tuple[Array, Plane, Edge]) -> tuple[Array, Plane, Edge]:
+        """First in plain units, and if that leaves a doubt which a log scale may lift, on that."""
         number, plane, before = state
-        curves, unbounded, failed = _survey(problem, goal, plane, seeds, levels, hopeful)
-        edge = _thinned(
-            curves, plane, goal, unbounded, first_status((failed, Status.NOT_CONVERGED))
-        )
-        seen = jnp.vstack(
-            [jax.vmap(plane.level)(curves.points), jax.vmap(problem.quantity)(rivals.thetas)]
-        )
-        better = plane.suited_to(seen, jnp.append(curves.labels >= 0, rivals.values <= goal))
+        curves, unbounded, failed = _survey(problem, goal, plane, seeds, levels_of(seeds), hopeful)
+        failed |= plane.reaches_zero(curves)
+        status = first_status((failed, Status.NOT_CONVERGED))
+        edge = _thinned(curves, plane, goal, unbounded, status)
+        enclosed = jax.vmap(lambda level: curves.encloses(plane.point(level)))
+        unsure = failed | unbounded | (accepted & ~enclosed(levels_of(rivals.thetas))).any()
+        seen = levels_of(jnp.vstack([curves.notes.theta, rivals.thetas]))
+        plane = plane.suited_to(seen, jnp.append(curves.labels >= 0, accepted))
         # What is unbounded in plain units stays so, unless logarithms show that it closes.
-        kept = (number == 1) & failed & jnp.isinf(before.area)
-        return number + 2 - better.logged.any(), better, select(kept, before, edge)
+        edge = select(failed & jnp.isinf(before.area), before, edge)
+        return jnp.where(unsure & plane.logged.any(), number + 1, 2), plane, edge
 
     plane = Plane(origin.level, origin.axes * jnp.sqrt(goal - origin.value), jnp.zeros(2, bool))
-    empty = Curves.empty(Optimum(origin.theta, goal, goal, origin.level))
-    state = jnp.int32(0), plane, _thinned(empty, plane, goal, jnp.bool_(False), jnp.int32(0))
+    blank = _thinned(_no_curves(origin), plane, goal, jnp.bool_(False), jnp.int32(0))
+    state = jnp.int32(0), plane, blank
     return jax.lax.while_loop(lambda state: state[0] < 2, attempt, state)[2]
+
+
+def _no_curves(origin: LocalModel) -> Curves:
+    return Curves.empty(Optimum(origin.theta, origin.value, origin.value, origin.level))
 
 
 def _survey(
@@ -125,7 +130,6 @@ def _survey(
     headings = jnp.arctan2(-places[:, 1], -places[:, 0])
     headings = headings.at[:_RAYS].set(2 * np.pi * (np.arange(_RAYS) + 0.3) / _RAYS)
     evaluate = jax.jit(lambda *at: _profile_at(problem, goal, plane, *at))
-    empty = Curves.empty(Optimum(origin.theta, goal, goal, origin.level))
 
     def follow(state: _Survey) -> _Survey:
         k = state.next_seed
@@ -165,7 +169,7 @@ def _survey(
     curves, memory, *_, unbounded = jax.lax.while_loop(
         lambda state: (state.next_seed < len(seeds)) & ~state.memory.failed,
         next_seed,
-        _Survey(empty, memory, count, no, no),
+        _Survey(_no_curves(origin), memory, count, no, no),
     )
     return curves, unbounded, memory.failed | ~(unbounded | curves.encloses(jnp.zeros(2)))
 

@@ -14,6 +14,8 @@ from eljax.solvers.shapes import Matrix, Scalar, Vector
 _SPAN = 300.0
 # Not far beyond e to this power, a quantity's variance leaves floating point.
 _MOST_GROWTH = 280.0
+# A step within this angle of a direction runs along it.
+_STILL = 1e-4
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 
 
@@ -53,6 +55,14 @@ class Plane(NamedTuple):
 
     def overflows(self, point: Vector) -> Scalar:
         return jnp.abs(self.growth(point)).max() > _MOST_GROWTH
+
+    def reaches_zero(self, curves: Curves) -> Scalar:
+        """Whether a curve runs off in the log alone. The region then goes on beyond this plane."""
+        logs, other = dot(curves.points, self._rate), dot(1.0 * ~self.logged, self.axes)
+        last = jnp.argmin(jnp.where(curves.labels >= 0, logs, 0.0))
+        step = curves.points[last] - curves.points[last - 1]
+        still = jnp.abs(dot(other, step)) < _STILL * jnp.sqrt(dot(other, other) * dot(step, step))
+        return (logs[last] < -_MOST_GROWTH) & (curves.labels[last] >= 0) & still
 
     def cell(self, points: Matrix) -> Vector:
         """The area that a unit square stands for, at each point."""
