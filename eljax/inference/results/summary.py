@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from eljax.base.pytree import Array, namespace, record, static, to_host
-from eljax.base.status import nan_unless_ok, worst
+from eljax.base.pytree import Array, is_traced, namespace, record, static, to_host
+from eljax.base.status import Status, nan_unless_ok, worst
 from eljax.inference import questions
 from eljax.inference.calibration.procedure import Procedure
 from eljax.inference.hypotheses.targets import Target
@@ -62,7 +62,9 @@ class Summary(Result):
                 f"p-value {float(test.pvalue):.4g} by {test.reference.name}."
             )
         notes += () if stack else self._design_notes()
-        notes += piece_notes(self.names, self.pieces, self.ok)
+        if not stack and (np.isnan(self.statistic) & ~np.isnan(self.low)).any():
+            notes.append("Where a test is nan, its search found no masses that surely give zero.")
+        notes += piece_notes(self.names, self.pieces, ~np.isnan(self.estimate))
         notes += bootstrap_notes(self.n_failed, self.critical_value)
         columns = {key: getattr(self, key) for key in keys}
         return Table(title, columns, stack, self.names, (*notes, *self.notes))
@@ -99,17 +101,20 @@ def summarise(
     names, quantities = zip(*targets, strict=True)
     calibrations = []
 
-    def row(procedure: Procedure, quantity: Quantity) -> tuple[list[Array], Array, Array | None]:
+    def row(procedure: Procedure, quantity: Quantity) -> tuple[Any, ...]:
         statistic, _, tested, weights = statistic_at(procedure, quantity, np.zeros(1))
         reference = procedure.reference(quantity, weights)
         calibrations.append(reference.name)
         *interval, status = one_interval(procedure, quantity, reference.critical(level))
-        status = worst(status, tested)
-        numbers = (*interval, statistic, reference.tail(statistic))
-        return [nan_unless_ok(status, number) for number in numbers], status, reference.n_failed
+        # Zero may be a value that a functional cannot take, which no search can prove.
+        excused = (tested == Status.NOT_CONVERGED) & (procedure.likelihood.ranges is not None)
+        fatal, status = worst(status, tested * ~excused), worst(status, tested)
+        numbers = [nan_unless_ok(fatal, number) for number in interval]
+        numbers += [nan_unless_ok(status, x) for x in (statistic, reference.tail(statistic))]
+        return numbers, fatal, status, reference.n_failed
 
-    numbers, status, n_failed = procedure.each(row, quantities)
-    raise_for_rows(procedure, status, names, "The summary")
+    numbers, fatal, status, n_failed = procedure.each(row, quantities)
+    raise_for_rows(procedure, status if is_traced(status) else fatal, names, "The summary")
     keys = "estimate", "low", "high", "pieces", "critical_value", "statistic", "pvalue"
     rest |= dict(zip(keys, numbers, strict=True), status=status, n_failed=n_failed, level=level)
     method, calibration = questions.method_name(procedure.method), dict.fromkeys(calibrations)
