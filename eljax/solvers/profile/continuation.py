@@ -17,7 +17,7 @@ from eljax.base.pytree import Array, select
 from eljax.base.status import first_status
 from eljax.solvers.linalg import dot
 from eljax.solvers.objective import GAVE_UP, expand
-from eljax.solvers.profile.geometric import moved, preferred, rescaled
+from eljax.solvers.profile.geometric import moved, preferred
 from eljax.solvers.profile.local_model import ConstraintPath, LocalModel, model_from
 from eljax.solvers.profile.newton import run_newton
 from eljax.solvers.profile.problem import Problem
@@ -56,6 +56,7 @@ class Start(NamedTuple):
     dual_solution: Any
     retreats: Scalar
     wanted: Scalar
+    scales: Vector  # of the parameters there, against those of the known model
 
 
 class Controls(NamedTuple):
@@ -109,9 +110,9 @@ def continuation(
         if start is not None:
             trial = select(start.wanted, (start.theta, start.dual_solution, 0 * bent), trial)
         last = here
-        if start is not None and geometric is not None:
-            cov_root = rescaled(quantity, here, start.theta)
-            last = here._replace(cov_root=jnp.where(start.wanted, cov_root, here.cov_root))
+        if start is not None:
+            scales = jnp.where(start.wanted, start.scales, 1.0)
+            last = here._replace(cov_root=scales[:, None] * here.cov_root)
         expansion = expand(
             objective, trial[0], last.cov_root, trial[1], here.dual_jacobian, trial[2]
         )
@@ -161,7 +162,8 @@ def _after_try(
     """The start to try next, the tries made at it, and whether there is none."""
     wanted = start.wanted & ~there.usable
     outside = ~jnp.isfinite(there.error) | (tries + 1 >= _TRIES_AT_A_START)
-    nearer = Start((start.theta + known.theta) / 2, known.dual_solution, start.retreats - 1, wanted)
+    halfway, scales = (start.theta + known.theta) / 2, (start.scales + 1) / 2
+    nearer = Start(halfway, known.dual_solution, start.retreats - 1, wanted, scales)
     again = start._replace(dual_solution=there.dual_solution, wanted=wanted)
     start = select(outside, nearer, again)
     return start, jnp.where(outside, 0, tries + 1), wanted & (start.retreats < 0)

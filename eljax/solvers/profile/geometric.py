@@ -11,7 +11,7 @@ import numpy as np
 
 from eljax.solvers.linalg import dot, pseudo_inverse, standard_errors
 from eljax.solvers.profile.local_model import LocalModel
-from eljax.solvers.shapes import CovRoot, Parameters, Vector
+from eljax.solvers.shapes import Parameters, Vector
 
 # One step multiplies a parameter by at most e to this power.
 _MOST_GROWTH = 30.0
@@ -33,15 +33,16 @@ def preferred(
     other = moved(theta, change, ~geometric) - there.theta
     steps = pseudo_inverse(there.cov_root)[0] * other
     better = dot(there.gradient, steps) + (steps**2).sum(0) < 0
-    return (geometric ^ (better & there.usable)) & _is_nuisance(quantity, theta)
+    return (geometric ^ (better & there.usable)) & is_nuisance(quantity, theta)
 
 
-def rescaled(quantity: Any, known: LocalModel, start: Parameters) -> CovRoot:
-    """The `cov_root` to begin with, at a start that may be far along such a valley."""
+def scales_at(start: Parameters, known: LocalModel) -> Vector:
+    """The factors for the rows of `cov_root`, at a start that may be far along such a valley."""
     ratios = jnp.abs(start) / jnp.maximum(jnp.abs(known.theta), standard_errors(known.cov_root))
     far = (jnp.abs(jnp.log(ratios)) > np.log(_OTHER_SCALE)) & (ratios > 0) & jnp.isfinite(ratios)
-    return known.cov_root * jnp.where(far & _is_nuisance(quantity, start), ratios, 1.0)[:, None]
+    return jnp.where(far, ratios, 1.0)
 
 
-def _is_nuisance(quantity: Any, theta: Parameters) -> Vector:
+def is_nuisance(quantity: Any, theta: Parameters) -> Vector:
+    """Which parameters the quantity does not read."""
     return (quantity.jacobian(theta) == 0).all(0)  # type: ignore[no-any-return]

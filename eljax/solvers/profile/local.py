@@ -10,6 +10,7 @@ from eljax.solvers.linalg import dot
 from eljax.solvers.profile.continuation import Controls, Ending, Start, continuation
 from eljax.solvers.profile.derivatives import Optimum
 from eljax.solvers.profile.descent import Profile, reduced_problem
+from eljax.solvers.profile.geometric import is_nuisance, scales_at
 from eljax.solvers.profile.kinks import over_kinks
 from eljax.solvers.profile.local_model import ConstraintPath, LocalModel
 from eljax.solvers.profile.problem import Problem
@@ -50,13 +51,21 @@ def first_model(problem: Problem) -> LocalModel:
 
 
 def start_at(
-    problem: Problem, theta: Parameters, retreats: Scalar | int, wanted: Scalar | bool = True
+    problem: Problem,
+    theta: Parameters,
+    retreats: Scalar | int,
+    wanted: Scalar | bool = True,
+    on_hypothesis: bool = False,
 ) -> Start:
-    """A start for `solve_locally`."""
+    """A start for `solve_locally`. `on_hypothesis`, a tiny parameter may be a rounded zero."""
+    scales = scales_at(theta, problem.origin)
+    if on_hypothesis:
+        scales = jnp.where(is_nuisance(problem.quantity, theta), scales, 1.0)
     objective, dual_solution = reduced_problem(problem).objective, problem.origin.dual_solution
     if isinstance(objective, Profile):
         theta, dual_solution = objective.locate(theta)
-    return Start(theta, dual_solution, jnp.asarray(retreats, jnp.int32), jnp.asarray(wanted))
+        scales = jnp.ones_like(theta)
+    return Start(theta, dual_solution, jnp.int32(retreats), jnp.asarray(wanted), scales)
 
 
 def solve_locally(

@@ -149,7 +149,7 @@ def _descend(
         return runs_off | ((state.taken > _PATIENCE) & (here.value > ceiling))
 
     # A screened start stays in its basin best with no shift, or as little as will do.
-    unshifted = start_at(problem, point.at[-1].set(0.0), starts.RETREATS, gmm_steps == 0)
+    unshifted = start_at(problem, point.at[-1].set(0.0), starts.RETREATS, gmm_steps == 0, True)
     path, controls = (
         ConstraintPath(jnp.zeros(1), jnp.ones(1)),
         Controls(steps, hopeless, geometric=ceiling is not None),

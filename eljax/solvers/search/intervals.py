@@ -118,7 +118,7 @@ def _global(operands: tuple[Problem, Array]) -> _Found:
             offset = (problem.quantity(theta) - origin.level)[0]
             side = jnp.where(kind == 1, jnp.asarray(_SIDES)[column], jnp.where(offset < 0, -1, 1))
             wanted = first | (kind == 1) | ~survey.pieces.holding(offset, 0.0).any()
-            start = start_at(problem, theta, starts.retreats[k], ~first)
+            start = start_at(problem, theta, starts.retreats[k], ~first, on_hypothesis=True)
             explore = functools.partial(_explore, problem, goal, chart, start, side)
             return jax.lax.cond(wanted, explore, lambda survey: survey, survey)  # type: ignore[no-any-return]
 

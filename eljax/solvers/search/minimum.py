@@ -82,9 +82,9 @@ def _global(operands: tuple[Problem, ConstraintPath]) -> _Found:
         def is_beaten(state: Iterate) -> Scalar:
             return (state.taken > PATIENCE) & (state.value > tally.best.value * 1.001)
 
-        start = start_at(problem, theta, retreats, wanted=tally.trials > 0)
-        end = solve_locally(problem, path, Controls(problem.settings.max_steps, is_beaten), start)
-        end = past_kinks(problem, path, end)
+        start = start_at(problem, theta, retreats, tally.trials > 0, on_hypothesis=True)
+        controls = Controls(problem.settings.max_steps, is_beaten, geometric=True)
+        end = past_kinks(problem, path, solve_locally(problem, path, controls, start))
         value = jnp.where(end.arrived, end.value, jnp.inf)
         elsewhere = (end.ending == Ending.ABANDONED) & (end.steps > PATIENCE)
         extra = _Found(end.optimum, _status(end)), doubt.concavity(problem, end)

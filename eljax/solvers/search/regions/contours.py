@@ -34,6 +34,8 @@ _RAYS, _SEEDS = 6, 16
 _TRY_EVERY, _FRESH = 3, 3
 # A basin matters if it is this much lower. A search is given up this far above the goal.
 _LOWER, _HOPELESS = 0.02, 30.0
+# A minimum this little below the goal may have a part that is too small to find.
+_SPECK = 0.05
 # A region that is a union over more basins than this is a failure.
 _MOST_BASINS = 16
 # An unbounded curve is drawn to this many times the distance of its first point.
@@ -99,11 +101,11 @@ def follow_edges(operands: tuple[Problem, Array]) -> Edge:
         """First in plain units, and if that leaves a doubt which a log scale may lift, on that."""
         number, plane, before = state
         curves, unbounded, failed = _survey(problem, goal, plane, seeds, levels_of(seeds), hopeful)
-        failed |= plane.reaches_zero(curves)
-        status = first_status((failed, Status.NOT_CONVERGED))
-        edge = _thinned(curves, plane, goal, unbounded, status)
         enclosed = jax.vmap(lambda level: curves.encloses(plane.point(level)))
-        unsure = failed | unbounded | (accepted & ~enclosed(levels_of(rivals.thetas))).any()
+        left_out = jnp.where(enclosed(levels_of(rivals.thetas)), jnp.inf, rivals.values).min()
+        failed |= plane.reaches_zero(curves) | (~unbounded & (left_out < goal - _SPECK))
+        status = first_status((failed, Status.NOT_CONVERGED))
+        edge, unsure = _thinned(curves, plane, goal, unbounded, status), failed | unbounded
         seen = levels_of(jnp.vstack([curves.notes.theta, rivals.thetas]))
         plane = plane.suited_to(seen, jnp.append(curves.labels >= 0, accepted))
         # What is unbounded in plain units stays so, unless logarithms show that it closes.
@@ -143,6 +145,7 @@ def _survey(
             *(state.curves, memory, places[k], headings[k], state.backwards),
             may_sink=doubt.has_rival_basins(problem),
         )
+        curves = select(outcome.closed & curves.repeats(state.curves), state.curves, curves)
         memory = memory.with_basin(outcome.sunk & ~memory.discovered, memory.seed)
         again = memory.discovered
         backwards = outcome.escaped & ~state.backwards & (curves.used > state.curves.used)

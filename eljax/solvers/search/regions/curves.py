@@ -53,6 +53,11 @@ class Curves(NamedTuple):
         (x, y), (dx, dy) = (self.points - point).T, self.chords.T
         return (((y > 0) != (y + dy > 0)) & ((x * dy - y * dx) * dy > 0)).sum() % 2 == 1
 
+    def repeats(self, earlier: "Curves") -> Scalar:
+        """Whether the curve that was added to `earlier` is one of them, reached by a detour."""
+        rows = self.used - 1 - (self.labels == earlier.used).sum() * jnp.arange(3) // 3
+        return jax.vmap(earlier.passes)(self.points[rows]).all()
+
     def passes(self, point: Vector) -> Scalar:
         """Whether a curve goes through a point, as far as its chords can tell."""
         chords, offsets = self.chords, point - self.points
