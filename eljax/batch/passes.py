@@ -20,8 +20,8 @@ from eljax.batch import job
 from eljax.batch.job import Executable, Layout, Traced
 
 # The hard replicates of this many batches share a later pass. After a wide batch, that pass is
-# narrower by this factor instead.
-_POOLED = 16
+# narrower by the second figure instead.
+_POOLED, _NARROWER = 16, 64
 
 # For a replicate's index and a site's number, the question that it asks there, or the reply.
 Exchanges = dict[tuple[int, int], Exchange]
@@ -33,7 +33,7 @@ class Runner:
     def __init__(self, stages: Sequence[Traced], devices: Sequence[Any], batch: int) -> None:
         self.stages, self.job = stages, stages[-1].job
         self.devices, self.batch, self._mesh = tuple(devices), batch, job.mesh_of(devices)
-        self._later = batch // _POOLED if batch >= WIDE else batch
+        self._later = batch // _NARROWER if batch >= WIDE else batch
         self.step = batch * len(devices)
         # Small batches are slow ones, and seldom have a hard replicate each.
         pooled = self.job.sites and self._later == batch

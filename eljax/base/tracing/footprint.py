@@ -17,8 +17,8 @@ _DEEP_LOOPS, _CPU_MOST_DEEP = 3, 2**5
 # An accelerator needs tens of millions of cells a kernel to hide the cost of launching it.
 _ACCELERATOR_CELLS = 2**25
 _ACCELERATOR_MOST = 2**17
-# Two batches are in flight, and the compiler's scratch space is not in the jaxpr.
-_MEMORY_SHARE = 1 / 4
+# Two batches are in flight. The compiler's scratch space may be this many times a jaxpr's peak.
+_MEMORY_SHARE, _SCRATCH = 1 / 2, 2
 _UNKNOWN_MEMORY = 2**33
 
 
@@ -35,6 +35,11 @@ class Footprint(NamedTuple):
         """The peak, were every cell a float."""
         return self.peak * _CELL_BYTES
 
+    @property
+    def planned_bytes(self) -> int:
+        """What an accelerator keeps free for it."""
+        return self.peak_bytes * _SCRATCH
+
 
 def batch_size(needs: Footprint, device: Any) -> int:
     """A power of two that does not depend on the number of replicates, which would recompile."""
@@ -42,10 +47,14 @@ def batch_size(needs: Footprint, device: Any) -> int:
         most = _CPU_MOST_DEEP if needs.loops >= _DEEP_LOOPS else _CPU_MOST
         size = min(_CPU_CELLS / needs.peak, most / needs.lanes)
     else:
-        stats = device.memory_stats() or {}  # Not every allocator keeps them.
-        room = stats.get("bytes_limit", _UNKNOWN_MEMORY) * _MEMORY_SHARE / needs.peak_bytes
+        room = _memory_of(device) * _MEMORY_SHARE / needs.planned_bytes
         size = min(_ACCELERATOR_CELLS / needs.largest, room, _ACCELERATOR_MOST)
     return 2 ** int(math.log2(max(size, 1)))
+
+
+def _memory_of(device: Any) -> float:
+    stats = device.memory_stats() or {}  # Not every allocator keeps them.
+    return stats.get("bytes_limit", _UNKNOWN_MEMORY)  # type: ignore[no-any-return]
 
 
 def footprint(jaxpr: Jaxpr, varying: Sequence[bool], ask_rules: bool = True) -> Footprint:

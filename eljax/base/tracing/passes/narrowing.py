@@ -18,7 +18,7 @@ from eljax.base.tracing.jaxprs import shapes_of, within
 
 # Below this many members a narrower step would cost an accelerator no less.
 WIDE = 2**12
-_MOST, _NARROWING = 3 / 4, 32
+_MOST, _NARROWING = 3 / 4, 64
 
 
 def narrowing(closed: ClosedJaxpr) -> ClosedJaxpr:
