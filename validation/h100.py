@@ -51,7 +51,7 @@ def card() -> Any:
     """A device that XLA compiles for, and on which nothing can run."""
     fields = " ".join(f"{name}: {value}" for name, value in _CARD.items())
     target = (
-        f'platform_name: "CUDA" device_description_str: "NVIDIA H100" gpu_device_info {{ {fields} }}'
+        f'platform_name: "CUDA" device_description_str: "H100" gpu_device_info {{ {fields} }}'
         " dnn_version_info { major: 9 minor: 22 } runtime_version { major: 12 minor: 9 }"
     )
     found = topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1")
@@ -123,6 +123,7 @@ def _check_the_checks(device: Any) -> None:
 
 
 def main(names: list[str]) -> int:
+    jax.config.update("jax_enable_compilation_cache", False)  # Only a card could load from it.
     device, failed = card(), False
     _check_the_checks(device)
     print("| Job | Batch | Kernels | Longest fixed loop | Scratch, MB | Planned | Faults |")

@@ -115,5 +115,7 @@ def _while(run: Run, inputs: list[Array], eqn: Any) -> Watched:
     return jax.lax.while_loop(lambda carried: carried[0], step, judged(inputs[state_start:]))[1]
 
 
-_RULES = {MARK.name: _mark, "cond": _cond, "scan": _scan, "while": _while}
+# Each binds its primitive again, with `run` in place of the jaxprs that it holds.
+CONTROL_RULES = {"cond": _cond, "scan": _scan, "while": _while}
+_RULES = {MARK.name: _mark, **CONTROL_RULES}
 _BODIES = {"jit": "jaxpr", "remat2": "jaxpr", "custom_vmap_call": "call"}

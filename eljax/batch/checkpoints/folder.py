@@ -25,15 +25,20 @@ from eljax.batch.pool import Store
 from eljax.batch.rounding import sketch
 
 
+def check_folder(folder: Any) -> Path:
+    """The path that `checkpoint=` names."""
+    if not isinstance(folder, str | os.PathLike):
+        raise TypeError(f"`checkpoint` must be the path of a folder, not {folder!r}.")
+    if (path := Path(folder).expanduser()).is_file():
+        raise ValueError(f"`checkpoint` must be a folder, and {path} is a file.")
+    return path
+
+
 class Checkpoint:
     """The folder of one simulation."""
 
     def __init__(self, folder: Any, key: Array, args: Any, program: Program) -> None:
-        if not isinstance(folder, str | os.PathLike):
-            raise TypeError(f"`checkpoint` must be the path of a folder, not {folder!r}.")
-        self._folder = Path(folder).expanduser()
-        if self._folder.is_file():
-            raise ValueError(f"`checkpoint` must be a folder, and {self._folder} is a file.")
+        self._folder = check_folder(folder)
         self._calls_python = "pure_callback" in program.primitives(nested=True)
         self._header: dict[str, Any] = {
             "seed": np.asarray(jax.random.key_data(key)).tolist(),

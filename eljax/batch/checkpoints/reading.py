@@ -31,7 +31,9 @@ def read_checkpoint(folder: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     stored = journals(path, lambda file: losses.append(f"all of {file.name}, by its header"))
     if not stored:
         journals(path)  # If there are only damaged files, it says so.
-        raise ValueError(f"There is no checkpoint in {folder}.")
+        cell = next(path.glob("*/*.eljax"), None)
+        hint = f" A sweep has a folder for each cell, such as {cell.parent}." if cell else ""
+        raise ValueError(f"There is no checkpoint in {folder}.{hint}")
 
     def note(journal: Journal, size: int) -> None:
         losses.append(f"{size:,} bytes of {journal.path.name}")

@@ -1,0 +1,1 @@
+"""Simulation designs, and the tables and plots that papers make of them."""
