@@ -73,7 +73,7 @@ def _analysis(data: Any) -> Any:
 
 def sweep() -> el.Sweep:
     laws = {"normal": jax.random.normal, "skewed": lambda *xs: jax.random.exponential(*xs) - 1}
-    grid = {"n": [30, 100], "law": laws, "effect": [0.0, 0.2, 0.4]}
+    grid = {"n": [50, 200], "law": laws, "effect": [0.0, 0.2, 0.4]}
     return el.sweep(_analysis, _sampler, grid, 1000, seed=0)
 
 

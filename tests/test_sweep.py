@@ -75,6 +75,17 @@ def test_a_new_law_compiles_only_its_sampler_and_a_new_float_nothing(compilation
     assert_allclose(later[:, 1:] - 0.5 * later[:, :-1], runs.at(law="normal")["x"][:, 1:])
 
 
+def test_each_shape_compiles_once_however_little_the_cache_holds(compilations, monkeypatch):
+    monkeypatch.setattr("eljax.base.cache.BUDGET", 0)
+    monkeypatch.setattr("eljax.base.cache._ALWAYS_KEPT", 1)
+    jax.random.key(0)
+    compilations.clear()
+    grid = {"effect": [0.0, 1.0, 2.0], "law": [jax.random.uniform], "n": [3, 4]}
+    runs = el.sweep(lambda x: {"sum": x.sum()}, sampler, grid, 9, seed=0)
+    assert len(compilations) == 4
+    assert_allclose(runs.at(effect=2, n=4)["sum"], runs.at(effect=0, n=4)["sum"] + 8)
+
+
 def test_failed_replicates_are_counted_for_their_method_and_left_out():
     def fragile(x):
         return {"fragile": wald(jnp.where(x[0] > 1, jnp.nan, x))["Wald"], "x": x} | wald(x)

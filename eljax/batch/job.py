@@ -1,11 +1,13 @@
 """One replicate's stages, compiled for a batch on each of this process's devices."""
 
 import concurrent.futures
+import dataclasses
 import functools
 import itertools
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -19,13 +21,15 @@ from eljax.base.tracing.options import compiler_options, host_device
 from eljax.base.tracing.passes.deferred import operands_at
 from eljax.base.tracing.passes.questions import Site
 
-Executable = concurrent.futures.Future[Any]
+T = TypeVar("T")
 
 _AXIS = "replicates"
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec(_AXIS)
 # Threads that want the same program must not each compile it.
 _tracing = threading.RLock()
 _compiling: set[Any] = set()
+# What a run still holds is found here, even if the bounded cache has had to drop it.
+_in_use: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 
 
 class Stage(NamedTuple):
@@ -71,14 +75,22 @@ def _trace_once(stage: Stage, own: Any) -> Traced:
     leaves, structure = jax.tree.flatten((own, operands))
     shapes = tuple(map(_shape_of, leaves))
 
-    def trace() -> tuple[Job, int]:
+    def trace() -> Job:
         arguments = jax.tree.unflatten(structure, shapes)
-        job = Job.trace(lambda own, operands: function(own, operands, *static), *arguments)
-        return job, job.size
+        return Job.trace(lambda own, operands: function(own, operands, *static), *arguments)
 
     random_scheme = jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
-    job = cached((function, static, structure, shapes, random_scheme), trace)
+    job = _made_once((function, static, structure, shapes, random_scheme), trace)
     return Traced(job, list(itertools.compress(leaves[len(job.own) :], job.used)))
+
+
+def _made_once(key: Hashable, make: Callable[[], T]) -> T:
+    def find() -> tuple[Any, int]:
+        found = _in_use[key] = _in_use.get(key) or make()
+        return found, found.size  # type: ignore[union-attr]
+
+    with _tracing:
+        return cached(key, find)  # type: ignore[no-any-return]
 
 
 def _shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
@@ -91,11 +103,22 @@ def _shape(shape: tuple[int, ...], dtype: Any, weak_type: bool) -> jax.ShapeDtyp
     return jax.ShapeDtypeStruct(shape, dtype, weak_type=weak_type)
 
 
+@dataclasses.dataclass(frozen=True)
+class Executable:
+    """A program of `size` equations. A call waits for it to be compiled."""
+
+    compiled: concurrent.futures.Future[Any]
+    size: int
+
+    def __call__(self, *args: Any) -> Any:
+        return self.compiled.result()(*args)
+
+
 class Layout(NamedTuple):
     """`size` replicates on each device, of which `most` run side by side.
 
-    Only a stage that runs them all at once can leave out its deferred calls. It then tells which
-    replicates are `waiting`, and if it `asks`, it also takes replies and gives its questions.
+    A stage that `waits` leaves out its deferred calls, and tells which replicates need them. If it
+    `asks`, it also takes replies and gives its questions.
     """
 
     mesh: Mesh
@@ -185,14 +208,13 @@ def is_compiling() -> bool:
 def _compile(key: Hashable, lower: Callable[[], tuple[Any, int]], layout: Layout) -> Executable:
     """XLA compiles outside Python's lock, so the next program can be traced meanwhile."""
 
-    def begin() -> tuple[Executable, int]:
+    def begin() -> Executable:
         _compiling.add(pool := concurrent.futures.ThreadPoolExecutor(1, "eljax compiler"))
         try:
             lowered, size = lower()
-            return pool.submit(lowered.compile, options_for(layout)), size
+            return Executable(pool.submit(lowered.compile, options_for(layout)), size)
         finally:
             pool.submit(_compiling.remove, pool)
             pool.shutdown(wait=False)
 
-    with _tracing:
-        return cached(key, begin)
+    return _made_once(key, begin)

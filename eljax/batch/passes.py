@@ -76,7 +76,7 @@ class Runner:
         self, size: int, indices: np.ndarray, replies: Exchanges
     ) -> tuple[list[np.ndarray], np.ndarray, Exchanges]:
         """The results, the indices of those that are not final, and their first questions."""
-        programs, count = [each.result() for each in self._programs_for(size)], len(self.devices)
+        programs, count = self._programs_for(size), len(self.devices)
         batches, hard = [], [indices[:0]]
         questions: Exchanges = {}
         for first in range(0, len(indices), size * count):
@@ -111,7 +111,7 @@ class Runner:
         return questions
 
     def _reply(self, number: int, question: Exchange, earlier: Exchange | None) -> Exchange:
-        site, search = self.job.sites[number], self._search(number).result()
+        site, search = self.job.sites[number], self._search(number)
         marks, answers = earlier or _zeros(site.reply)
         for place in map(tuple, np.argwhere(question.marks)):
             found = search(*operands_at(place, question.leaves, site.axes))

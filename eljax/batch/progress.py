@@ -3,6 +3,7 @@
 import time
 from typing import Any, Self
 
+from eljax.base import waiting
 from eljax.batch.job import is_compiling
 
 # By default the bar waits for this much running, or for the second figure with compiling counted.
@@ -43,3 +44,6 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:
             self._bar.close()
+        elif self.wanted is None:  # Many short runs, one for each parameter, make a long call.
+            with waiting.clock() as clock:
+                clock.add(self._running)

@@ -21,34 +21,38 @@ from eljax.batch.progress import Progress
 _POLL_SECONDS = 0.1
 
 
-def replicate(
-    stages: Sequence[Stage],
-    replicates: range,
-    seed: Any,
-    progress: Progress,
-    *,
-    batch: int | None = None,
-    devices: Any = None,
-    checkpoint: Any = None,
-) -> Any:
-    """What the stages make of `fold_in(key(seed), i)`, stacked over i in `replicates`.
+class Replicates:
+    """What the stages make of `fold_in(key(seed), i)`, for each i in `indices`.
 
-    Eagerly, the results are NumPy arrays, and each stage's compiled code is kept by its function,
-    its static arguments and the shapes of the others.
+    Eagerly, each stage's compiled code is kept by its function, its static arguments and the
+    shapes of the others.
     """
-    root, devices, n = as_key(seed), hosts.check_devices(devices), len(replicates)
-    here = [device for device in devices if device.process_index == jax.process_index()]
-    traced = trace_stages(stages, root, is_eager())
-    if not is_eager():
-        leaves: list[Array] = [replicates.start + jnp.arange(n)]
-        for job, shared in traced:
-            leaves = job.in_batches(n, batch or batch_size(job.needs, here[0]), leaves, shared)
-        return job.assemble(leaves)
 
-    runner = Runner(traced, here, choose_batch(traced[-1].job.needs, n, devices, batch))
-    return runner.job.assemble(
-        _run(runner, replicates, progress, checkpoint, len(here) < len(devices))
-    )
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        indices: range,
+        seed: Any,
+        batch: int | None = None,
+        devices: Any = None,
+    ) -> None:
+        root, devices = as_key(seed), hosts.check_devices(devices)
+        here = [device for device in devices if device.process_index == jax.process_index()]
+        traced = trace_stages(stages, root, is_eager())
+        size = choose_batch(traced[-1].job.needs, len(indices), devices, batch)
+        self.runner, self._indices = Runner(traced, here, size), indices
+        self._asked, self._shared = batch, len(here) < len(devices)
+
+    def run(self, progress: Progress, checkpoint: Any = None) -> Any:
+        """The results, stacked. Eagerly they are NumPy arrays."""
+        runner, indices = self.runner, self._indices
+        if is_eager():
+            return runner.job.assemble(_run(runner, indices, progress, checkpoint, self._shared))
+        leaves: list[Array] = [indices.start + jnp.arange(len(indices))]
+        for job, shared in runner.stages:
+            most = self._asked or batch_size(job.needs, runner.devices[0])
+            leaves = job.in_batches(len(indices), most, leaves, shared)
+        return runner.job.assemble(leaves)
 
 
 def choose_batch(needs: Any, n: int, devices: Sequence[Any], asked: int | None) -> int:

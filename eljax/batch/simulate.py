@@ -5,7 +5,7 @@ import contextlib
 import numbers
 import os
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ from eljax.batch.checkpoints.folder import Checkpoint
 from eljax.batch.failures import failure_code, raise_on_failed_replicates
 from eljax.batch.job import Stage
 from eljax.batch.progress import Progress
-from eljax.batch.replicate import as_key, replicate
+from eljax.batch.replicate import Replicates, as_key
 
 # `fold_in` takes 32 bits, so later replicates would repeat the first.
 _MOST_REPLICATES = 2**32
@@ -75,12 +75,21 @@ def simulate(
     """
     study = Study(n_replicates, seed, args, start, batch, devices, on_failure)
     with Progress(len(study.replicates), progress) as bar:
-        outcome = study.run(study.trace(analysis, sampler), bar, checkpoint)
+        traced = study.trace(analysis, sampler)
+        outcome = study.run(traced, study.plan(traced), bar, checkpoint)
     if on_failure == "raise" and is_eager():
         raise_on_failed_replicates(outcome["status"], study.replicates.start, outcome["result"])
     elif on_failure == "raise":
         raise_on_failure(outcome["status"], "The simulation")  # For an enclosing `simulate`.
     return outcome["result"]
+
+
+class Replicate(NamedTuple):
+    """One replicate's program, and its two halves."""
+
+    whole: Program
+    drawing: Program
+    analysing: Program
 
 
 class Study:
@@ -111,30 +120,33 @@ class Study:
             self.args, "`args`", "Let the functions read it as a global or a closure variable."
         )
 
-    def trace(self, analysis: Callable[..., Any], sampler: Callable[..., Any]) -> Program:
-        """One replicate, as a program that gives the result and the data."""
+    def trace(self, analysis: Callable[..., Any], sampler: Callable[..., Any]) -> Replicate:
+        """In halves, so that a new sampler does not compile the analysis again."""
         require_functions(analysis=analysis, sampler=sampler)
-        return _trace_replicate(analysis, sampler, self.key, self.args)
+        whole = _trace_replicate(analysis, sampler, self.key, self.args)
+        return Replicate(whole, *cut(whole))
 
-    def stages(self, program: Program) -> list[Stage]:
-        """Apart, a new sampler does not compile the analysis again."""
-        drawing, analysing = cut(program)
+    def plan(self, traced: Replicate) -> Replicates:
+        """Its batches, of which nothing is compiled yet."""
         static = (not is_eager(),)
-        return [
-            Stage(_draw, (drawing, self.args), static),
-            Stage(_analyse, (analysing, self.args), static),
-        ]
+        halves = (_draw, traced.drawing), (_analyse, traced.analysing)
+        stages = [Stage(function, (half, self.args), static) for function, half in halves]
+        return Replicates(stages, self.replicates, self.key, self.batch, self.devices)
 
-    def run(self, program: Program, progress: Progress, folder: Any) -> dict[str, Any]:
+    def prepare(self, plan: Replicates) -> None:
+        """Begin to compile it, ahead of its turn."""
+        with refusing_unread_marks():
+            plan.runner.prepare()
+
+    def run(self, traced: Replicate, plan: Replicates, progress: Progress, folder: Any) -> Any:
         """Each replicate's `result`, and its gravest `status`."""
         if folder is not None and not is_eager():
             raise ValueError(
                 "`checkpoint` writes files, so it cannot be under `jit`, `vmap` or `grad`."
             )
-        checkpoint = None if folder is None else Checkpoint(folder, self.key, self.args, program)
-        options = {"batch": self.batch, "devices": self.devices, "checkpoint": checkpoint}
+        saved = None if folder is None else Checkpoint(folder, self.key, self.args, traced.whole)
         with refusing_unread_marks() if is_eager() else contextlib.nullcontext():
-            return replicate(self.stages(program), self.replicates, self.key, progress, **options)  # type: ignore[no-any-return]
+            return plan.run(progress, saved)
 
 
 def require_functions(**functions: Any) -> None:

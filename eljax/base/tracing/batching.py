@@ -78,7 +78,7 @@ class Job:
         leaves = jax.lax.map(lambda some: self.batch(each, [x[some] for x in own], shared)[0], rows)
         return [leaf.reshape(steps * each, *leaf.shape[2:])[:size] for leaf in leaves]
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         """The number of its equations."""
         return sum(1 for _ in equations(self.program.jaxpr))

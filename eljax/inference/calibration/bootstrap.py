@@ -13,7 +13,7 @@ from eljax.base.pytree import Array, namespace, to_host
 from eljax.base.status import is_ok
 from eljax.batch.job import Stage
 from eljax.batch.progress import Progress
-from eljax.batch.replicate import replicate
+from eljax.batch.replicate import Replicates
 from eljax.inference.calibration.references import Resampled
 from eljax.inference.questions import constrain
 from eljax.likelihoods.base import Likelihood
@@ -53,10 +53,9 @@ class Bootstrap:
             pairs = zip(specialised, quantities, strict=True)
             operands = [_prepare(own, [quantity], rows=rows) for own, quantity in pairs]
         stages, count = [Stage(_null_statistic, operands, (method,))], int(self.n_resamples)
+        resamples = Replicates(stages, range(count), self.seed, devices=self.devices)
         with Progress(count, None) as progress:
-            found = to_host(
-                replicate(stages, range(count), self.seed, progress, devices=self.devices)
-            )
+            found = to_host(resamples.run(progress))
         xp = namespace(found)
         failed = xp.isnan(found)
         return Resampled(xp.where(failed, xp.inf, found), failed.sum())
