@@ -112,7 +112,7 @@ def test_forecasts_spare_most_solves_and_change_no_boundary(basis, which):
     likelihood = el.drm(list(samples), basis).quantiles(which).likelihood
     likelihood = replace(likelihood, settings=replace(likelihood.settings, effort="local"))
 
-    def boundaries(forecast):
+    def boundaries(has_forecast):
         solves = []
 
         def pin(*arguments, original=TiltedQuantiles.pin):
@@ -121,14 +121,14 @@ def test_forecasts_spare_most_solves_and_change_no_boundary(basis, which):
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(TiltedQuantiles, "pin", pin)
-            patch.setattr(TiltedQuantiles, "forecast", forecast)
+            patch.setattr(TiltedQuantiles, "has_forecast", has_forecast)
             signs = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
             found = jax.lax.map(lambda x: staircase(likelihood, np.arange(2), x, 6.0), signs)
         assert not np.any(found.status)
         jax.effects_barrier()
         return found.positions, len(solves)
 
-    (found, few), (expected, many) = map(boundaries, [TiltedQuantiles.forecast, lambda *_: None])
+    (found, few), (expected, many) = map(boundaries, [True, False])
     assert_array_equal(found, expected)
     assert few < many / 2
 

@@ -68,6 +68,7 @@ class TiltedQuantiles(ObservedRange):
     null_masses: Array | None = None
     decides: bool = static(default=False)
     methods = ("nonparametric",)
+    has_forecast = True
     populations = forwarded("owners")
 
     @property

@@ -128,6 +128,8 @@ def staircase(problem: StepProblem, pair: Vector, signs: Vector, critical: Scala
     def step(carry: tuple[_Walk, Boxed]) -> tuple[_Walk, Boxed]:
         walk, last = carry
         last = _ask(problem, pair, walk.probe, signs, last, critical)
+        if not problem.has_forecast:
+            return walk.after(last.statistic <= critical, centres[0], sizes[0]), last
         # Forecasts are for boxes in which both sides bind, and go on binding.
         both_bind = (last.sides != 0).sum() == 2
 
@@ -137,8 +139,6 @@ def staircase(problem: StepProblem, pair: Vector, signs: Vector, critical: Scala
             lower, upper = box_on(problem, pair, *one_sided_cuts(walk.probe, signs, sizes))
             cuts = jnp.where(last.sides > 0, upper, lower)
             found = problem.forecast(start, pair, cuts)
-            if found is None:
-                return walk, accepts, start, False
             inside = (cuts > 1) & (cuts < grid_sizes(problem.grid))
             binds = inside & (last.sides * found.slopes > 0)
             clash = (problem.precedes & (cuts[:, None] >= cuts) & involved).any(1)

@@ -46,6 +46,9 @@ class StepProblem:
     A *state* is any pytree of fixed shapes that describes one solution, and starts the next.
     """
 
+    # Whether `pin` is costly enough to have a `forecast`.
+    has_forecast = False
+
     @property
     def grid(self) -> Matrix:
         """p × m. Row j has `-inf`, the points that may carry mass in order, and then `inf`.
@@ -117,12 +120,9 @@ class StepProblem:
         """The problem whose `pin` need only get the statistic on the right side of `ceiling`."""
         return self
 
-    def forecast(self, state: Any, pair: Vector, cuts: Vector) -> Forecast | None:
-        """A cheap `pin` of the deciding problem, where two pinned cuts of `state` have moved.
-
-        It is None where `pin` is cheap enough itself.
-        """
-        return None
+    def forecast(self, state: Any, pair: Vector, cuts: Vector) -> Forecast:
+        """A cheap `pin` of the deciding problem, where two pinned cuts of `state` have moved."""
+        raise NotImplementedError
 
 
 def count_below(grid: Matrix, values: Vector, inclusive: bool = False) -> Vector:
