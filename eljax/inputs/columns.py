@@ -18,6 +18,7 @@ from eljax.inputs.sampling import make_units, most_lags, must_refuse, read_rows,
 from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.likelihood import Moments, fit_moments, values_at_estimate
 from eljax.likelihoods.moments.on_host import fit_on_host
+from eljax.likelihoods.moments.roughness import may_be_rough
 from eljax.likelihoods.moments.statistic import MomentStatistic, as_divergence
 from eljax.likelihoods.moments.units import Strata, Units, automatic_lags
 
@@ -118,7 +119,7 @@ class CheckedInput:
     def _fitted(self, equations: Equations, rows: Any, start: Array) -> Moments:
         sample, settings = self.statistic(equations, rows), self.options.settings
         concrete = self.units.is_plain and not is_traced((rows, self.units.counts))
-        found = fit_on_host(sample, settings) if concrete else None
+        found = fit_on_host(sample, settings) if concrete and not may_be_rough(sample) else None
         return found or fit_moments(sample, start, settings, self.data.status)
 
     def fit(

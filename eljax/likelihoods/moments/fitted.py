@@ -8,7 +8,7 @@ from eljax.base.pytree import Array, record, replace
 from eljax.base.status import Status
 from eljax.likelihoods.base import Solution, forwarded
 from eljax.likelihoods.moments.estimation import FittedEquations, estimate
-from eljax.likelihoods.moments.roughness import Roughness
+from eljax.likelihoods.moments.roughness import Roughness, may_be_rough
 from eljax.likelihoods.moments.statistic import MomentStatistic
 from eljax.likelihoods.smooth import SmoothLikelihood
 from eljax.solvers.dual.maximum import Multiplier
@@ -79,7 +79,7 @@ class MomentFit(FittedEquations, OwenLikelihood):
             dual, rivals = least.dual_solution, least.rivals
         slopes = frozen(local.projector.T)
         fit = cls(sample, solution.checked(), settings, dual, slopes, minimum, rivals)
-        if not equations.is_gentle:
+        if may_be_rough(sample):
             fit = fit._with_roughness(local)
         if sample.units.design_df is None:
             return fit
@@ -91,7 +91,7 @@ class MomentFit(FittedEquations, OwenLikelihood):
     def _with_roughness(self, local: Linearisation) -> Self:
         """If the equations are rough, every question is in doubt."""
         roughness = Roughness.at(self.sample, self.solution.estimate, local)
-        rivals = self.rivals or Rivals.none(self.solution.estimate, jnp.inf)
+        rivals = self.rivals or Rivals.none(self.solution.estimate, jnp.array(jnp.inf))
         rivals = rivals._replace(floor=jnp.where(roughness.is_rough, -1.0, rivals.floor))
         return replace(self, rivals=rivals, roughness=roughness)
 

@@ -161,7 +161,7 @@ def default_bandwidth(rows: Any, weights: Array, count: Array) -> Array:
     )
 
 
-def _fixed_point(unknowns: tuple[Array, Array], inputs: Any) -> tuple[Array, Array]:
+def _fixed_point(unknowns: Any, inputs: Any) -> Any:
     (offset, bandwidth), plane = unknowns, _Plane.of(*inputs[:2])
     total = dot(plane.z, plane.scores(0.5, plane.misses(offset), bandwidth))
     return total, bandwidth - plane.rule(offset, inputs[2])

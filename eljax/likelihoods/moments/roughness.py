@@ -2,6 +2,7 @@
 
 The statistic is then a rounded staircase. Each stair can hold a local minimum, and on a flat one
 the local standard errors, by which the solver measures its steps, are all but infinite.
+A bounded divergence has such stairs too: it can ignore an influential row at a fixed cost.
 """
 
 import jax
@@ -22,6 +23,12 @@ _LEVERAGE, _MISS, _REACH = 0.15, 0.1, 2.0
 _LONGEST = 30.0
 # A root is on a flat stretch if this share of a standard error moves the whitened total so far.
 _NUDGE, _JOLT = 1e-5, 0.1
+
+
+def may_be_rough(sample: MomentStatistic) -> bool:
+    """Whether a fit needs to look."""
+    equations = sample.equations
+    return not equations.is_gentle or (sample.divergence.is_bounded and not equations.is_mean)
 
 
 @record
@@ -50,7 +57,7 @@ class Roughness:
         (far, near), change = moved(jnp.array([_REACH, _NUDGE])), linear(_REACH * step)
         jolt, miss = dot(local.whitener, dot(near, counts)), far - change
         miss, change = (dot((dot(local.whitener, x) ** 2).sum(0), counts) for x in (miss, change))
-        is_rough = (leverage > _LEVERAGE) & (miss > _MISS * change)
+        is_rough = (leverage > _LEVERAGE) & ((miss > _MISS * change) | sample.divergence.is_bounded)
         return cls(is_rough, dot(jolt, jolt) > _JOLT**2, pseudo_inverse(local.cov_root)[0])
 
     def bounded(self, model: QuadraticModel, offset: Array, cov_root: Array) -> QuadraticModel:

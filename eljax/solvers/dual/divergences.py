@@ -33,13 +33,18 @@ class Divergence:
     has_hull: ClassVar[bool] = True
     # Whether the statistic is the dual's maximum, so that the envelope theorem holds.
     is_maximum: ClassVar[bool] = True
-    # Whether each resample can do with the few, rough steps of `shared_statistic`.
+    # Whether a few rough steps on the dual are enough for a search, or for a resample.
     is_regular: ClassVar[bool] = True
 
     @property
     def note(self) -> str:
         """What a summary says of it."""
         return f"The divergence is Cressie and Read's with γ = {self.gamma:g}."
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether a row can lose all its mass at a finite cost."""
+        return self.has_hull and self.gamma > -1
 
     @property
     def lowest(self) -> float:

@@ -20,8 +20,8 @@ from eljax.solvers.shapes import CovRoot, Parameters, PerRow, Values, Vector
 _ROUGH_STEP, _MOST_STEPS = 0.1, 8
 # A user's optimizer compares values in its line search, so its solves get this goal and limit.
 _FINE = 1e-4, 24
-# A statistic that is not the dual's maximum depends more on what is left in the multiplier.
-_NESTED = 1e-3, 12
+# A statistic with kinks, or that is not the dual's maximum, depends more on what is left in λ.
+_CAREFUL = 1e-3, 24
 
 
 class Sample(Protocol):
@@ -113,10 +113,9 @@ def expand_dual(
     The gradient is the envelope theorem's, and the Hessian a Schur complement (Owen, 2001, ch. 12).
     """
     values, weights = sample.values(theta), sample.counts
-    if divergence.is_maximum:
-        found, z, value, error = solve_warm(values, weights, guess, divergence)
-    else:
-        found, z, value, error = solve_warm(values, weights, guess, divergence, *_NESTED)
+    limits = () if divergence.is_regular else _CAREFUL
+    found, z, value, error = solve_warm(values, weights, guess, divergence, *limits)
+    if not divergence.is_maximum:
         found, lagrangian = _nested(values, weights, found, z, divergence)
     masses = weights * divergence.slope(z)
     curvatures = weights * divergence.curvature(z)
