@@ -74,7 +74,9 @@ def test_resamples_that_share_their_values_agree_with_the_general_solver():
     ("weights", "unit", "total"),
     [
         ([1.0] * 6 + [0, 0], True, None),
+        ([1.0] * 10 + [0], True, 7),
         ([3.0, 0, 20, 1], False, None),
+        (np.arange(37) % 5 * 1e9, False, None),
         ([0.5, 0, 0.2, 0.3], False, 3),
     ],
 )

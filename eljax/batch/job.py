@@ -94,6 +94,8 @@ def _made_once(key: Hashable, make: Callable[[], T]) -> T:
 
 
 def _shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
+    if type(leaf) is np.ndarray and leaf.dtype.isnative:  # the usual case, quickly
+        return _shape(leaf.shape, leaf.dtype, False)
     kind = leaf if isinstance(leaf, jax.ShapeDtypeStruct) else jax.typeof(leaf)
     return _shape(kind.shape, kind.dtype, kind.weak_type)
 

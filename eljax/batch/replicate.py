@@ -1,6 +1,7 @@
 """A function of a random key, run for many keys."""
 
 import contextlib
+import functools
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -118,7 +119,8 @@ def as_key(seed: Any) -> Array:
     if isinstance(seed, numbers.Integral) and not isinstance(seed, bool):
         if not -(2**63) <= int(seed) < 2**63:
             raise ValueError(f"`seed` must fit in a signed 64-bit integer, and {seed} does not.")
-        return jax.random.key(int(seed))
+        default = jax.config.jax_default_prng_impl  # type: ignore[attr-defined]
+        return _key_of(int(seed), default) if is_eager() else jax.random.key(int(seed))
     if isinstance(seed, jax.Array | np.ndarray):
         if seed.shape == () and is_key(seed):
             return seed
@@ -127,3 +129,9 @@ def as_key(seed: Any) -> Array:
         if seed.dtype == np.uint32 and seed.shape == jax.eval_shape(jax.random.PRNGKey, 0).shape:
             return jax.random.wrap_key_data(seed)  # type: ignore[arg-type]
     raise TypeError(f"`seed` must be an integer or one key from `jax.random.key`, not {seed!r}.")
+
+
+@functools.lru_cache(16)
+def _key_of(seed: int, generator: str) -> Array:
+    """Making one would take a tenth of a small bootstrap's time."""
+    return jax.random.key(seed, impl=generator)

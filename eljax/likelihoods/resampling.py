@@ -11,6 +11,8 @@ from eljax.solvers.recurrences import accumulate
 
 # A tree of binomials is drawn in this many runs, and about log n more for its narrow top.
 _RUNS = 16
+# Up to this many rows, a CPU counts four times faster in bytes than by scattering.
+_MOST_IN_BYTES = 64
 
 
 def splitmix(key: Array, count: int) -> Array:
@@ -100,7 +102,23 @@ def draw_counts(
     if unit_weights:  # the distribution function inverts by rounding down
         rows = (splitmix(key, size) * weights.sum()).astype(jnp.int32)
         drawn = weights if total is None else 1.0 * (jnp.arange(size) < total)
-        return jnp.zeros(size).at[rows].add(drawn, mode="promise_in_bounds")
+        if size > _MOST_IN_BYTES:
+            return _tally(rows, drawn)
+        return jax.lax.platform_dependent(rows, drawn, cpu=_tally_in_bytes, default=_tally)  # type: ignore[no-any-return]
     if total is None:
         return draw_multinomial(key, weights, jnp.round(weights.sum()), None)
     return draw_multinomial(key, weights, jnp.asarray(total), size, splitmix)
+
+
+def _tally(rows: Array, drawn: Array) -> Array:
+    """How often each row is among those that are `drawn`, which is 1 or 0."""
+    return jnp.zeros(len(rows)).at[rows].add(drawn, mode="promise_in_bounds")
+
+
+def _tally_in_bytes(rows: Array, drawn: Array) -> Array:
+    """A row's count is a byte of a 64-bit word, so that one sum counts eight rows."""
+    words = np.arange(-(-len(rows) // 8), dtype=np.uint64)[:, None]
+    # The barrier keeps the draws from being made again for each word.
+    places = jax.lax.optimization_barrier(jnp.where(drawn > 0, rows, -1)).astype(jnp.uint64)
+    ones = jnp.where(places >> 3 == words, np.uint64(1) << ((places & 7) << 3), 0)
+    return jax.lax.bitcast_convert_type(ones.sum(1), jnp.uint8).ravel()[: len(rows)].astype(float)
