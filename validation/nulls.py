@@ -100,6 +100,65 @@ def iv(key, n):
     return el.iv(X @ BETA[:2] + (shared + own) * (1 + Z[:, 1] / 2), X, Z)
 
 
+def weighted_lm(key, n):
+    """Rows with large errors were more likely to be drawn, by the factor exp(error / 2)."""
+    keys = split(key)
+    X, error = _design(keys[0], n), 0.5 + normal(keys[1], (n,))
+    return el.lm(X @ BETA + (1 + X[:, 1]) * error, X, weights=jnp.exp(-error / 2))
+
+
+def _survey(key, n):
+    """15 strata of two clusters. The strata's effects cancel, and the clusters' are random."""
+    cluster, keys = np.arange(n) * 30 // n, split(key, 3)
+    effects = np.linspace(-0.7, 0.7, 15)[cluster // 2]
+    error = effects - effects.mean() + normal(keys[0], (30,))[cluster] / 2 + _skewed(keys[1], (n,))
+    weights = uniform(keys[2], (n,), minval=0.5, maxval=2.0)
+    return error, {"weights": weights, "cluster": cluster, "strata": cluster // 2}
+
+
+def survey_mean(key, n):
+    error, design = _survey(key, n)
+    return el.mean(error, **design)
+
+
+def survey_lm(key, n):
+    keys = split(key)
+    X, (error, design) = _design(keys[0], n)[:, :2], _survey(keys[1], n)
+    return el.lm(X @ BETA[:2] + error, X, **design)
+
+
+def stratified_means(key, n):
+    """Two measurements with one mean, whose difference depends on the stratum."""
+    strata = np.arange(n) % 20
+    rows = jnp.stack(_pair(key, n), axis=1) + np.outer((strata - 9.5) / 6, [1.0, -1.0])
+    return el.fit(lambda p, row: row - p, rows, 0.0, strata=strata)
+
+
+def _autoregression(key, shape):
+    """Stationary along the first axis, with ρ = 0.5."""
+    shocks = normal(key, shape)
+    shocks = shocks.at[0].divide(np.sqrt(0.75))
+    return jax.lax.scan(lambda last, new: (last / 2 + new,) * 2, 0 * shocks[0], shocks)[1]
+
+
+def series(key, n):
+    return el.mean(_autoregression(key, (n,)), lags="auto")
+
+
+def panel(key, n):
+    """Four firms share a persistent part of their predictors and of their errors."""
+    keys, time = split(key), np.arange(n) // 4
+    x, error = (_autoregression(keys[0], (n // 4, 2))[time] + normal(keys[1], (n, 2))).T
+    X = jnp.stack([jnp.ones(n), x], axis=1)
+    return el.lm(X @ BETA[:2] + error, X, cluster=time, lags=4)
+
+
+def rq(key, n, q):
+    keys = split(key)
+    X = _design(keys[0], n)[:, :2]
+    return el.rq(X @ BETA[:2] + (1 + X[:, 1] / 2) * (normal(keys[1], (n,)) - ndtri(q)), X, q)
+
+
 def growth(key, n):
     """Nonlinear least squares."""
 
@@ -146,6 +205,8 @@ NULLS = {
     "mean, one of two": Null(mean, {0: 0.0}, ("profile", "plugin"), bartlett=True),
     "mean, et": _each(mean, [0.0, 0.0], ("profile",), divergence="et"),
     "mean, euclidean": _each(mean, [0.0, 0.0], ("profile",), divergence="euclidean"),
+    "mean, etel": _each(mean, [0.0, 0.0], ("profile",), divergence="etel"),
+    "mean, Hellinger": _each(mean, [0.0, 0.0], ("profile",), divergence=-0.5),
     "mean, adjusted": _each(mean, [0.0, 0.0], ("profile",), adjusted=True),
     "mean, freq_weights": Null(weighted_mean, [3.5], bartlett=True),
     "variance": Null(lambda key, n: el.variance(uniform(key, (n,)) ** 2), {1: 4 / 45}, PLUGIN),
@@ -154,6 +215,14 @@ NULLS = {
     "join": Null(two_variances, "a.variance = b.variance"),
     "lm": Null(lm, SLOPES, PLUGIN),
     "lm, cluster": Null(clustered_lm, SLOPES, PLUGIN),
+    "lm, weights": Null(weighted_lm, SLOPES),
+    "mean, strata": Null(survey_mean, [0.0]),
+    "lm, strata": Null(survey_lm, {1: BETA[1]}),
+    "strata, overidentification()": Null(stratified_means, "overidentification", ("profile",)),
+    "mean, lags": Null(series, [0.0]),
+    "lm, cluster and lags": Null(panel, {1: BETA[1]}),
+    "rq, 0.5": _each(rq, {1: BETA[1]}, q=0.5),
+    "rq, 0.8": _each(rq, {1: BETA[1]}, q=0.8),
     "glm, binomial": Null(logistic, SLOPES, PLUGIN),
     "iv, over-identified": Null(iv, {1: BETA[1]}),
     "iv, overidentification()": Null(iv, "overidentification", ("profile",)),
