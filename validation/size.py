@@ -8,7 +8,9 @@ import jax
 import numpy as np
 
 import eljax as el
-from eljax.batch.replicate import replicate
+from eljax.batch.job import Stage
+from eljax.batch.progress import Progress
+from eljax.batch.replicate import Replicates
 from validation.nulls import NULLS, Null
 
 ALPHA = 0.05
@@ -83,7 +85,10 @@ def sizes(name: str, n: int, replicates: int, calibrations=CALIBRATIONS) -> list
     seed = zlib.crc32(name.encode())
     table = []
     # `el.simulate` watches the status of every test, and so would keep all those copies.
-    for tests, others in replicate(_analyse, (), replicates, seed, static=(name, n, calibrations)):
+    job = Replicates([Stage(_analyse, (), (name, n, calibrations))], range(replicates), seed)
+    with Progress(replicates, None) as progress:
+        results = job.run(progress)
+    for tests, others in results:
         if not tests.ok.all():
             raise el.ConvergenceError(f"{name}: {np.sum(~tests.ok)} replicates failed.", tests)
         statistics, weights = tests.statistic, tests.chi2_weights
