@@ -150,7 +150,7 @@ def test_coefficients_are_those_of_a_logistic_regression():
     spread = np.eye(2)[:, :, None] * shares - shares[:, None] * shares
     expected = np.linalg.inv(np.einsum("rsn,kn,ln->rksl", spread, basis, basis).reshape(6, 6))
     expected[::3, ::3] -= (1 + np.eye(2)) / 14
-    assert_allclose(model.cov, expected, rtol=1e-4, atol=1e-6)
+    assert_allclose(model.cov, expected, rtol=1e-9)
 
 
 def test_shared_inference_on_the_coefficients():

@@ -53,14 +53,9 @@ def maximise_dual(
     solved = found.status == Status.CONVERGED
     root = jnp.where(solved, found.point, 0.0)
     tilts = implicit(lambda x, pool: jnp.asarray(expand(pool, x).gradient), root, pool, solved)
-    known = found.value, found.local.hessian
-    value, hessian = already_computed(_local, known, (pool, tilts), solved)
-    return Maximum(tilts, value, -hessian, found.step, found.status)
-
-
-def _local(inputs: tuple[Pool, Array]) -> tuple[Array, Array]:
-    local = expand(*inputs)
-    return local.value, local.hessian
+    value = already_computed(lambda x: dual_value(*x), found.value, (pool, tilts), solved)
+    # The search's own Hessian is from before its last step, which shows in a fourth digit.
+    return Maximum(tilts, value, -expand(pool, tilts).hessian, found.step, found.status)
 
 
 def _rebased(coefficients: Array, change: Array) -> Array:

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array
+from eljax.solvers.dual.logarithm import log1p
 from eljax.solvers.shapes import Matrix, PerRow, Scalar, Values, Vector
 
 # Keeps the Hessian invertible where constraints repeat each other, as when all tilts are zero.
@@ -89,7 +90,8 @@ def terms_at(
         multipliers = jax.lax.pad(multipliers, 0.0, [(0, len(below), 0)]) + point[size:]
         owners = jnp.concatenate([owners, constraints.owners])
     h = jnp.where(pool.weights != 0, (multipliers[:, None] * terms).sum(0), 1.0)
-    return Terms(terms * (1 / h), multipliers, owners, (pool.weights * (jnp.log(h) + top)).sum())
+    # No mass exceeds 1, so near a solution h ≥ 1/n, and h − 1 keeps enough of its digits.
+    return Terms(terms * (1 / h), multipliers, owners, (pool.weights * (log1p(h - 1) + top)).sum())
 
 
 def rows_below(constraints: Constraints, rows: Vector) -> Matrix:

@@ -87,11 +87,11 @@ def find_saddle(
 
     def advance(state: _Progress) -> _Progress:
         trial = expand(pool, state.here.point + state.share * state.step, constraints, products)
-        hessians = jnp.stack([trial.hessian, state.here.hessian])
-        step, simplified = -jax.vmap(solve, (0, None))(hessians, trial.gradient[:, None])[..., 0]
+        gradients = jnp.stack([trial.gradient, state.here.gradient], axis=1)
+        step, earlier = -solve(trial.hessian, gradients).T
         gains = trial.gradient * step
         decrement = jnp.abs(gains[:size].sum()) + jnp.abs(gains[size:].sum())
-        accepted, share = _judge(state, trial.value, simplified, decrement, tol)
+        accepted, share = _judge(state, trial.value, step, earlier, decrement, tol)
         # The likelihood of the masses themselves, at the τ that the path has reached.
         reached = trial.value - jnp.minimum((trial.point * trial.gradient)[size:].sum(), 0.0)
         beneath = accepted & (state.path == _FIT) & (reached < floor)
@@ -143,15 +143,15 @@ def find_saddle(
 
 
 def _judge(
-    state: _Progress, value: Scalar, simplified: Vector, decrement: Scalar, tol: float
+    state: _Progress, value: Scalar, step: Vector, earlier: Vector, decrement: Scalar, tol: float
 ) -> tuple[Scalar, Scalar]:
     """Whether to accept a trial, and the share of a step to try next.
 
-    `simplified` is the step from the trial by the old Hessian. Were ∇D linear, that would finish
-    the old step: this is the natural monotonicity test.
+    The natural monotonicity test: were ∇D linear, the trial's `step` would be what is left of the
+    `earlier` one. Both are by the trial's Hessian, so that one factorisation gives them.
     """
-    error = jnp.linalg.norm(simplified - (1 - state.share) * state.step)
-    error /= state.share * jnp.linalg.norm(state.step)
+    error = jnp.linalg.norm(step - (1 - state.share) * earlier)
+    error /= state.share * jnp.linalg.norm(earlier)
     fresh, linear = state.share == 0, error < _LARGEST_ERROR
     accepted = jnp.isfinite(value + decrement) & (fresh | (decrement <= tol) | linear)
     factor = jnp.where(jnp.isfinite(value + error), _AIMED_ERROR / error, _AFTER_OVERFLOW)
