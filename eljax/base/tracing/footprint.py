@@ -1,5 +1,6 @@
 """How many replicates a device should hold at a time, read from one replicate's jaxpr."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -57,8 +58,13 @@ def _memory_of(device: Any) -> float:
     return stats.get("bytes_limit", _UNKNOWN_MEMORY)  # type: ignore[no-any-return]
 
 
-def footprint(jaxpr: Jaxpr, varying: Sequence[bool], ask_rules: bool = True) -> Footprint:
-    """What depends on the `varying` inputs. A batch has one copy of everything else."""
+def footprint(
+    jaxpr: Jaxpr, varying: Sequence[bool], ask_rules: bool = True, borrowed: bool = False
+) -> Footprint:
+    """What depends on the `varying` inputs. A batch has one copy of everything else.
+
+    `borrowed` inputs are those of a call, which its caller has counted.
+    """
     last_use: dict[Var, int] = {v: len(jaxpr.eqns) for v in variables(jaxpr.outvars)}
     stored = set(last_use)
     for position, eqn in reversed(list(enumerate(jaxpr.eqns))):
@@ -68,7 +74,8 @@ def footprint(jaxpr: Jaxpr, varying: Sequence[bool], ask_rules: bool = True) -> 
         if eqn.primitive.name != "reduce_sum":
             stored.update(variables(eqn.invars))
 
-    alive = {v: _cells(v) for v, varies in zip(jaxpr.invars, varying, strict=True) if varies}
+    given = itertools.compress(jaxpr.invars, varying)
+    alive = {v: 0 if borrowed else _cells(v) for v in given}
     largest, peak, loops, lanes = max(alive.values(), default=1), 1, 0, 1
     for position, eqn in enumerate(jaxpr.eqns):
         inputs = [not isinstance(atom, Literal) and atom in alive for atom in eqn.invars]
@@ -76,13 +83,16 @@ def footprint(jaxpr: Jaxpr, varying: Sequence[bool], ask_rules: bool = True) -> 
             continue
         fused = eqn.primitive.name == "mul" and eqn.outvars[0] not in stored
         outputs = {v: 1 if fused else _cells(v) for v in eqn.outvars if v in last_use}
+        is_call = eqn.primitive.name not in ("while", "scan")
+        before = sum(alive.values())
         alive.update(outputs)
         if ask_rules and eqn.primitive.name == "custom_vmap_call":
             inner = [_added_by_a_replicate(eqn, inputs)]
         else:
-            inner = [footprint(*nested, ask_rules) for nested in _nested(eqn, inputs)]
+            inner = [footprint(*nested, ask_rules, is_call) for nested in _nested(eqn, inputs)]
         largest = max([largest, *outputs.values(), *(needs.largest for needs in inner)])
-        peak = max(peak, sum(alive.values()) + max((needs.peak for needs in inner), default=0))
+        within, after = max((needs.peak for needs in inner), default=0), sum(alive.values())
+        peak = max(peak, after, within + (before if is_call else after))
         loops = max([loops, *(needs.loops + (eqn.primitive.name == "while") for needs in inner)])
         lanes = max([lanes, _lanes(eqn), *(needs.lanes for needs in inner)])
         for variable in variables(eqn.invars):
