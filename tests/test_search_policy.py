@@ -146,13 +146,23 @@ def test_a_join_knows_its_parts_rival_minima():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "index"), [("notched", 111), ("notched", 15), ("euler", 0)])
-def test_awkward_regions_have_the_area_that_brute_force_finds(name, index):
+@pytest.mark.parametrize(
+    ("name", "index", "expected"),
+    [
+        ("notched", 111, 1),
+        ("notched", 15, 1),
+        ("notched", 378, 1),
+        ("euler", 0, 2),
+        ("euler", 298, 2),
+        ("euler", 303, 1),
+    ],
+)
+def test_awkward_regions_have_the_area_that_brute_force_finds(name, index, expected):
     fit = DESIGNS[name].fit(sample(name, index))
     region = DESIGNS[name].region(fit)
     assert not judge(name, index, fit.estimate).region(region.area)
     parts = 1 + np.isnan(region.boundary[:, 0]).sum()
-    assert parts == (2 if name == "euler" else 1)
+    assert parts == expected
     assert np.isnan(region.plot().lines[0].get_xdata()).sum() == parts - 1
 
 
@@ -202,3 +212,19 @@ def test_resamples_that_no_parameter_can_fit_are_outside_the_hull():
     outside = [not slow.in_hull(values[np.asarray(count) > 0]) for count in counts]
     assert sum(outside) > 5
     assert np.array_equal(np.isinf(test.null_statistics), outside)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("index", [548, 860, 116, 307])
+def test_an_euler_equation_is_followed_along_its_exponential_valley(index):
+    fit = DESIGNS["euler"].fit(sample("euler", index))
+    pieces, brute = fit.confint(1).pieces[0], judge("euler", index, fit.estimate)
+    assert np.nanmax(np.abs(pieces)) > 500
+    assert brute.estimate(fit.overidentification().statistic) is None
+    assert brute.interval(pieces) is None
+
+
+@pytest.mark.slow
+def test_a_value_that_a_function_only_tends_to_is_impossible():
+    fit = el.glm(1.0 * (np.median(Y) < Y), X, "binomial")
+    assert fit.test(lambda p: jnp.exp(p[1])).statistic == np.inf

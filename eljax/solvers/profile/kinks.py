@@ -24,6 +24,8 @@ _TEST_PENALTY, _END_PENALTY = 200.0, 5.0
 _EVALUATIONS, _EVALUATIONS_EACH = 300, 40
 # In standard errors: the shortest step worth trying, and how nearly a constraint must then hold.
 _SHORTEST, _FEASIBLE = 1e-11, 1e-6
+# That is by the slope at the estimate, unless the slope at the end is this many times less.
+_FADED = 100.0
 # No penalty balances a steeper slope: the search has stalled at the hull, and not on a kink.
 _STEEPEST = 1e3 * _TEST_PENALTY
 # Wolfe's two conditions, with the usual shares of the first slope.
@@ -71,8 +73,13 @@ def over_kinks(
     unsolved = Point(zero, jnp.full((), jnp.inf), zero, (value, dual_solution))
     best, count, settled = bfgs(evaluate, unsolved, _EVALUATIONS + _EVALUATIONS_EACH * len(zero))
     statistic = best.extra[0]
-    excess = jnp.abs(misfit(best.u)).max() if path.goal is None else statistic - path.goal
-    sound = settled & jnp.isfinite(best.value) & (excess < _FEASIBLE)
+    sound = settled & jnp.isfinite(best.value)
+    if path.goal is None:
+        # A function may only tend to its value, as exp(b) does to 0. Its slope then fades as fast.
+        slopes = jnp.sqrt((jax.jacfwd(misfit)(best.u) ** 2).sum(1))
+        sound &= (jnp.abs(misfit(best.u)) <= _FEASIBLE * jnp.fmin(_FADED * slopes, 1.0)).all()
+    else:
+        sound &= statistic - path.goal < _FEASIBLE
     sound &= length(best.gradient) < _STEEPEST
     return theta + dot(cov_root, best.u), statistic, sound, count
 
