@@ -18,6 +18,8 @@ from eljax.inference.results.intervals import Intervals
 from eljax.inference.results.regions import Region
 from eljax.inference.results.summary import Summary
 from eljax.inference.results.tests import Test
+from eljax.inference.sweeps.results import Sweep
+from eljax.inference.sweeps.sweep import sweep
 from eljax.likelihoods.moments.plugin import Plugin
 from eljax.models import censored
 from eljax.models.custom import fit, log_ratio
@@ -43,6 +45,7 @@ __all__ = [
     "Region",
     "Status",
     "Summary",
+    "Sweep",
     "Test",
     "auc",
     "censored",
@@ -64,6 +67,7 @@ __all__ = [
     "rq",
     "simulate",
     "solve_dual",
+    "sweep",
     "table",
     "variance",
 ]
