@@ -33,6 +33,9 @@ def test_no_study_runs_the_calibration_and_writes_nothing(tmp_path, monkeypatch,
     assert f"{profile.size:.3f} ({profile.size_se:.3f})" in printed
     assert 0.17 < profile.size == profile.chi2_size < 0.27 < plugin.chi2_size
     assert profile.critical_value < plugin.critical_value
+    for row in profile, plugin:
+        assert abs(row.calibrated_size - 0.1) < 3 * row.calibrated_size_se < 0.05
+        assert f"{row.calibrated_size:.1%}" in printed.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

@@ -1,56 +1,46 @@
 """Sizes, critical values and speed of the tests of Kim and Zhou's section 4.1."""
 
 import time
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 import eljax as el
 from eljax.studies import regression
-from eljax.studies.comparison import CHI2_CRITICAL
-from eljax.studies.report import Report, Row, announce, mean_with_error
+from eljax.studies.comparison import LEVEL, coverages, critical_value, simulate
+from eljax.studies.report import Report
 
 REPLICATES = 10_000
 ROWS = 200
-ALPHA = 0.1  # That of `CHI2_CRITICAL`.
+# Each size, and the coverage that it is the complement of.
+_SIZES = {"chi2_size": "chi_square", "size": "own_limit", "calibrated_size": "simulated"}
+
+
+def analysis(data: Any) -> dict[str, el.Test]:
+    """Both slopes at their true values, by each method."""
+    fit = regression.fit(data)
+    return {name: fit.test(regression.SLOPES, method=m) for name, m in regression.METHODS.items()}
 
 
 def run(replicates: int, report: Report) -> None:
-    """Simulate each test under the null."""
-    rows = [_calibrate(name, replicates) for name in regression.METHODS]
-    title = (
-        f"Kim and Zhou (2019), section 4.1: two slopes, n = {ROWS}, {replicates:,} replicates.\n"
-        f"Sizes of the {ALPHA:.0%} test, with Monte Carlo errors in brackets."
+    """Simulate the critical values, and try them on fresh samples."""
+    calibrating = simulate(analysis, regression.draw, [ROWS], replicates, seed=0).at()
+    began = time.perf_counter()
+    fresh = simulate(analysis, regression.draw, [ROWS], replicates, seed=1).at()
+    rate, rows = replicates / (time.perf_counter() - began), []
+    for name, tests in fresh.items():
+        found, row = coverages(tests, calibrating[name]), {"method": name}
+        for column, source in _SIZES.items():
+            row |= {column: 1 - found[source], f"{column}_se": found[f"{source}_se"]}
+        rows.append(row | {"critical_value": critical_value(calibrating[name].statistic)})
+    report.table(
+        "sizes",
+        f"Kim and Zhou (2019), section 4.1: two slopes, n = {ROWS}, {replicates:,} replicates, at "
+        f"{rate:,.0f} per second.\nSizes of the {1 - LEVEL:.0%} test, with Monte Carlo errors in "
+        "brackets.",
+        rows,
     )
-    report.table("sizes", title, rows)
+    sizes = " and ".join(f"{row['calibrated_size']:.1%}" for row in rows)
     print(
-        "size: against the statistic's own limit, a weighted chi-square for the plug-in.\n"
-        f"chi2 size: against the chi-square's critical value, {CHI2_CRITICAL:.3f}.\n"
-        "critical value: the simulated one, which `el.Empirical` uses to make the size right.\n"
-        "per second: replicates drawn, fitted and tested, once compiled.\n"
-        "The errors have very heavy tails, so at this n both limits reject too often."
+        "The errors have very heavy tails, so at this n the tests reject too often, against the\n"
+        "chi-square and against each statistic's own limit (size). The critical values were\n"
+        f"simulated on other samples, as `el.Empirical` would use them. They give sizes of {sizes}."
     )
-
-
-def _calibrate(name: str, replicates: int) -> Row:
-    def analysis(data: Any) -> el.Test:
-        return regression.fit(data).test(regression.SLOPES, method=regression.METHODS[name])
-
-    def timed(count: int, progress: bool | None) -> tuple[el.Test, float]:
-        start = time.perf_counter()
-        sampler = partial(regression.draw, n=ROWS)
-        tests = el.simulate(analysis, sampler, count, seed=0, progress=progress)
-        return tests, time.perf_counter() - start
-
-    announce(f"Compiling and running the {name} test")
-    _, compiling = timed(1, False)
-    tests, running = timed(replicates, None)
-    return {
-        "method": name,
-        **mean_with_error("size", tests.pvalue < ALPHA),
-        **mean_with_error("chi2_size", tests.statistic > CHI2_CRITICAL),
-        "critical_value": np.quantile(tests.statistic, 1 - ALPHA, method="higher"),
-        "per_second": round(replicates / running),
-        "compile_seconds": compiling,
-    }

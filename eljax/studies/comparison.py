@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 import eljax as el
-from eljax.studies.report import Report, Row, announce, mean_with_error, panels, plot_regions
+from eljax.studies.report import Report, Row, mean_with_error, panels, plot_regions
 
 LEVEL = 0.9
 # The chi-square with two degrees of freedom is an exponential.
@@ -33,26 +33,23 @@ class Design(NamedTuple):
     axis_labels: tuple[str, str]
 
 
-class Outcome(NamedTuple):
-    """One method's results, on three independent sets of samples."""
-
-    null_statistics: np.ndarray
-    tests: el.Test
-    regions: el.Region
+def simulate(analysis: Any, draw: Any, sizes: Any, count: int, seed: int, **more: Any) -> el.Sweep:
+    """A sweep over sample sizes, and any `more` factors, that stops at a failure."""
+    grid = {"n": np.ravel(sizes), **more}
+    return el.sweep(analysis, draw, grid, count, seed=seed, on_failure="raise")
 
 
 def run(design: Design, sizes: Sequence[int], replicates: int, report: Report) -> None:
     """Compare the methods at each sample size, and report two tables and two figures."""
-    coverage, areas = [], []
+    coverage, areas, sweeps = [], [], compare(design, sizes, replicates)
     (qq_figure, qq_axes), (region_figure, region_axes) = panels(len(sizes)), panels(len(sizes))
     for n, qq_ax, region_ax in zip(sizes, qq_axes, region_axes, strict=True):
-        outcomes = compare(design, n, replicates)
-        coverage += coverage_rows(outcomes, n)
-        areas += area_rows(design, outcomes, n)
-        for name, outcome in outcomes.items():
-            outcome.tests.plot_qq(qq_ax, label=name, against="chi2")
+        nulls, tests, regions = (each.at(n=n) for each in sweeps)
+        areas += area_rows(design, nulls, regions, n)
+        for name in design.methods:
+            coverage.append({"n": n, "method": name} | coverages(tests[name], nulls[name]))
+            tests[name].plot_qq(qq_ax, label=name, against="chi2")
         qq_ax.set_title(f"n = {n:,}")
-        regions = {name: outcome.regions for name, outcome in outcomes.items()}
         plot_regions(region_ax, regions, list(design.truth.values()), design.axis_labels)
         region_ax.set_title(f"{LEVEL:.0%} regions, n = {n:,}")
     report.table(
@@ -71,58 +68,53 @@ def run(design: Design, sizes: Sequence[int], replicates: int, report: Report) -
     report.figure("regions", region_figure)
 
 
-def compare(design: Design, n: int, replicates: int) -> dict[str, Outcome]:
+def compare(design: Design, sizes: Any, replicates: int) -> list[el.Sweep]:
     """Calibrate on twice `replicates` samples, test on `replicates`, and draw a tenth as many."""
 
     def test_each(data: Any) -> dict[str, el.Test]:
         fit = design.fit(data)
         return {name: fit.test(design.truth, method=m.option) for name, m in design.methods.items()}
 
-    def draw_each(data: Any) -> dict[str, el.Region]:
+    def draw_each(data: Any, n: int) -> dict[str, el.Region]:
         fit, which = design.fit(data), list(design.truth)
+        simulated = {name: el.Empirical(tests.statistic) for name, tests in nulls.at(n=n).items()}
         return {
-            name: fit.region(which, LEVEL, method=m.option, calibration=nulls[name])
+            name: fit.region(which, LEVEL, method=m.option, calibration=simulated[name])
             for name, m in design.methods.items()
         }
 
-    def simulate(step: str, analysis: Callable[[Any], Any], count: int, seed: int) -> Any:
-        announce(f"n = {n:,}: {step}")
-        return el.simulate(analysis, lambda key: design.draw(key, n), count, seed=seed)
-
-    calibrating = simulate("critical values", test_each, 2 * replicates, seed=0)
-    nulls = {name: el.Empirical(tests.statistic) for name, tests in calibrating.items()}
-    tests = simulate("coverage", test_each, replicates, seed=1)
-    regions = simulate("regions", draw_each, replicates // 10, seed=2)
-    return {k: Outcome(calibrating[k].statistic, tests[k], regions[k]) for k in design.methods}
+    nulls = simulate(test_each, design.draw, sizes, 2 * replicates, seed=0)
+    tests = simulate(test_each, design.draw, sizes, replicates, seed=1)
+    return [nulls, tests, simulate(draw_each, design.draw, sizes, replicates // 10, seed=2)]
 
 
-def coverage_rows(outcomes: dict[str, Outcome], n: int) -> list[Row]:
-    """How often each method's region holds the truth, under each calibration."""
-    rows = []
-    for name, (null_statistics, tests, regions) in outcomes.items():
-        simulated = mean_with_error("simulated", tests.statistic <= regions.critical_value[0])
-        of_critical_value = np.sqrt(LEVEL * (1 - LEVEL) / len(null_statistics))
-        simulated["simulated_se"] = np.hypot(simulated["simulated_se"], of_critical_value)
-        rows.append(
-            {"n": n, "method": name}
-            | mean_with_error("chi_square", tests.statistic <= CHI2_CRITICAL)
-            | mean_with_error("own_limit", tests.pvalue > 1 - LEVEL)
-            | simulated
-        )
-    return rows
+def critical_value(statistics: np.ndarray) -> Any:
+    """The simulated one, along the last axis."""
+    return np.quantile(statistics, LEVEL, axis=-1, method="higher")
 
 
-def area_rows(design: Design, outcomes: dict[str, Outcome], n: int) -> list[Row]:
+def coverages(tests: el.Test, nulls: el.Test) -> Row:
+    """How often the truth is accepted under each calibration, the last simulated from `nulls`."""
+    simulated = mean_with_error("simulated", tests.statistic <= critical_value(nulls.statistic))
+    of_critical_value = np.sqrt(LEVEL * (1 - LEVEL) / len(nulls.statistic))
+    return (
+        mean_with_error("chi_square", tests.statistic <= CHI2_CRITICAL)
+        | mean_with_error("own_limit", tests.pvalue > 1 - LEVEL)
+        | simulated
+        | {"simulated_se": np.hypot(simulated["simulated_se"], of_critical_value)}
+    )
+
+
+def area_rows(design: Design, nulls: Any, regions: Any, n: int) -> list[Row]:
     """Critical values, mean areas and their ratios to the first method's, beside their limits."""
-    criticals = np.array([each.regions.critical_value[0] for each in outcomes.values()])
-    areas = np.array([each.regions.area for each in outcomes.values()])
-    nulls = np.array([each.null_statistics for each in outcomes.values()])
-    again_critical, again_area = _resample(nulls, areas)
+    criticals = np.array([each.critical_value[0] for each in regions.values()])
+    areas = np.array([each.area for each in regions.values()])
+    again_critical, again_area = _resample(np.array([x.statistic for x in nulls.values()]), areas)
     shapes = [method.shape for method in design.methods.values()]
     limits = [limiting_critical_value(shape, shapes[0]) for shape in shapes]
     limit_areas = np.pi * np.array(limits) * np.sqrt(np.linalg.det(shapes)) / n
     rows = []
-    for i, name in enumerate(outcomes):
+    for i, name in enumerate(regions):
         alone = {
             "critical": criticals[i],
             "critical_se": again_critical[i].std(),
@@ -148,15 +140,12 @@ def _resample(nulls: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, np.ndar
     """
     rng = np.random.default_rng(0)
 
-    def critical(statistics: np.ndarray) -> np.ndarray:
-        return np.quantile(statistics, LEVEL, axis=1, method="higher")
-
     def again(values: np.ndarray) -> np.ndarray:
         return rng.choice(values, values.shape[1], axis=1)
 
-    criticals = np.array([critical(again(nulls)) for _ in range(_RESAMPLES)])
+    criticals = np.array([critical_value(again(nulls)) for _ in range(_RESAMPLES)])
     means = np.array([again(areas).mean(axis=1) for _ in range(_RESAMPLES)])
-    return criticals.T, (means * criticals / critical(nulls)).T
+    return criticals.T, (means * criticals / critical_value(nulls)).T
 
 
 def limiting_critical_value(shape: np.ndarray, covariance: np.ndarray) -> float:

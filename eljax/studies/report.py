@@ -1,6 +1,5 @@
 """What the studies share: Monte Carlo errors, and printing and saving their results."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +17,6 @@ def mean_with_error(name: str, values: Any) -> Row:
     values = np.asarray(values, float)
     error = values.std(ddof=1) / np.sqrt(values.size) if np.isfinite(values).all() else np.nan
     return {name: values.mean(), f"{name}_se": error}
-
-
-def announce(step: str) -> None:
-    """Say what the next progress bar is for, on the stream that it uses."""
-    print(step, file=sys.stderr, flush=True)
 
 
 def as_text(table: pd.DataFrame) -> str:
