@@ -99,6 +99,11 @@ class Moments(MomentFit):
         solution = refitted.solution._replace(status=jnp.int32(Status.CONVERGED))
         # With one unit drawn from a stratum of two, a resample has no covariance of its own.
         refitted = replace(refitted, true_cov_root=self.true_cov_root)
+        if self.least is None and self.rivals is not None and len(self.solution.estimate) > 1:
+            # Mirrored roots come from the equations' form, and cost a pass for each parameter.
+            rough = refitted.roughness is not None and refitted.roughness.is_rough
+            floor = jnp.where(rough, -1.0, self.rivals.floor)
+            refitted = replace(refitted, rivals=self.rivals._replace(floor=floor))
         return replace(refitted, solution=solution, is_resample=True)
 
     def _unit_masses(self, sample: MomentStatistic) -> Array:
