@@ -256,5 +256,8 @@ def test_a_bootstrap_of_spare_equations_satisfies_them():
     wrong = el.fit(lambda p, row: row - p, NOISE[:, :2] + [0, 0.4], 0.0, strata=STRATA)
     test = wrong.overidentification(calibration=el.Bootstrap(499, seed=0))
     assert test.statistic > 6 and 0.7 < test.null_statistics.mean() < 1.4
+    median = el.quantile(Y, 0.5, **SURVEY)
+    null = median.test([1.0], calibration=el.Bootstrap(499, seed=0)).null_statistics
+    assert 0.6 < null.mean() / median.test([1.0]).chi2_weights[0] < 1.4
     wald = fit.test([0.0], method="wald", calibration=el.Bootstrap(499, seed=0))
     assert wald.n_failed == 0 and 0.8 < wald.null_statistics.mean() < 1.2

@@ -169,6 +169,6 @@ def with_lags(times: Units, lags: Any, n_equations: int, data: Prepared) -> tupl
         )
     room = int(most_lags(len(times.counts), n_equations))
     if is_traced(lags):
-        lags = namespace(lags).where(invalid, 0, lags).astype(np.int32)
+        lags = namespace(lags).where(invalid, 0, lags).astype(int)
         return Windows.over(times, max(room, 1), lags), data
     return Windows.over(times, min(int(lags), max(room, 1))) if lags else times, data

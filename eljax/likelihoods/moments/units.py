@@ -114,6 +114,15 @@ class Strata(Units):
         deviations = values - (totals / sizes)[:, self.strata]
         return deviations * jnp.sqrt(self.counts * (sizes / (sizes - 1))[self.strata])
 
+    def redrawn(self, key: Array, probabilities: Array | None) -> Self:
+        """The strata's sizes are fixed, so `probabilities` go into the weights of equal draws."""
+        drawn = super().redrawn(key, None)
+        if probabilities is None:
+            return drawn
+        tilts = probabilities * self.size / jnp.maximum(self.counts, 1.0)
+        tilts = tilts if self.codes is None else tilts[self.codes]
+        return replace(drawn, weights=tilts if self.weights is None else tilts * self.weights)
+
     def _draw(self, key: Array, expected: Array | None) -> Array:
         """Rao and Wu's (1988): one unit fewer than each stratum has, scaled up to its size."""
         sizes, present = jnp.asarray(self.sizes), self.counts > 0
@@ -129,10 +138,7 @@ class Strata(Units):
             members = self.counts * (self.strata == jnp.arange(len(sizes))[:, None])
             members = jnp.where(sizes[:, None] > 0, members, 1.0)
             counts = draw_multinomial(key, members, jnp.maximum(sizes - 1, 0.0), None).sum(0)
-        counts *= (sizes / jnp.maximum(sizes - 1, 1.0))[self.strata]
-        if expected is None:
-            return counts
-        return counts * expected / jnp.where(present, self.counts, 1.0)
+        return counts * (sizes / jnp.maximum(sizes - 1, 1.0))[self.strata]
 
 
 @record
