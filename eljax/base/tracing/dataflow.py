@@ -10,6 +10,7 @@ from eljax.base.tracing.program import Program
 
 _STEPS = frozenset({"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem"})
 _STEPS |= {"argmax", "argmin", "lt_to", "le_to"}
+_KINKS = {"abs", "max", "min", "clamp", "sort", "reduce_max", "reduce_min", "cummax", "cummin"}
 _ELEMENTWISE = frozenset({"add", "sub", "mul", "div", "neg", "log", "exp"})
 _ALL = np.ones((), bool)
 
@@ -64,10 +65,11 @@ def elements_read(program: Program, element: int | None = None) -> list[np.ndarr
     return [mask(variable) for variable in program.inputs]
 
 
-def may_jump(program: Program) -> bool:
+def may_jump(program: Program, or_kink: bool = False) -> bool:
     """Whether anything that depends on the first argument is compared or rounded.
 
     Without that, the function is continuous in that argument. With it, it may have only a kink.
+    With `or_kink`, a maximum or an absolute value counts too, and without any it is smooth.
     """
     tainted = set(program.inputs[:1])
     for eqn in program.form.jaxpr.eqns:
@@ -75,6 +77,8 @@ def may_jump(program: Program) -> bool:
             tainted.update(eqn.outvars)
             # Functions with their own derivative rule, like softplus, branch only for accuracy.
             if any(map(_is_step, within(eqn, skip=("custom_jvp_call",)))):
+                return True
+            if or_kink and any(inner.primitive.name in _KINKS for inner in within(eqn)):
                 return True
     return False
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, is_traced, namespace, record
+from eljax.base.tracing.dataflow import may_jump
 from eljax.base.tracing.program import trace
 from eljax.inference.hypotheses.layout import Layout
 from eljax.inputs.columns import CheckedInput, align
@@ -39,6 +40,10 @@ class UserRoots(Functional):
         return self.equations(jnp.concatenate([theta, masses]), self.columns)
 
     __call__ = evaluate
+
+    @property
+    def may_kink(self) -> bool:
+        return may_jump(self.equations.program, or_kink=True)
 
 
 @record

@@ -24,6 +24,11 @@ class Functional:
         """As many equations as there are parameters."""
         raise NotImplementedError
 
+    @property
+    def may_kink(self) -> bool:
+        """False if the equations are surely smooth in the masses and the parameters."""
+        return False
+
     def root(self, w: Array) -> Array | None:
         """The parameters in closed form, where there is one."""
         return None
@@ -68,6 +73,7 @@ class OnParameters:
     size: int = static()
 
     counts = forwarded("units.counts")
+    may_kink = forwarded("functional.may_kink")
 
     @property
     def origin(self) -> Array:

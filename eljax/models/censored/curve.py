@@ -107,7 +107,7 @@ class KaplanMeier:
         each time apart, or with `simultaneous` at all together.
         """
         curve, ax = self._entries(), axes_or_new(ax)
-        x, y = np.append(min(0.0, curve.time[0]), curve.time), np.append(1.0, curve.survival)
+        x, y = np.append(curve._start(), curve.time), np.append(1.0, curve.survival)
         (line,) = ax.step(x, y, where="post", label=label and plain(label))
         ticks, colour = curve.censored > 0, line.get_color()
         ax.plot(curve.time[ticks], curve.survival[ticks], "|", color=colour)
@@ -118,6 +118,9 @@ class KaplanMeier:
         if label:
             ax.legend()
         return ax
+
+    def _start(self) -> Any:
+        return min(0.0, self.time[0])
 
     def _band(self, level: float, simultaneous: bool) -> tuple[Array, Array, Array]:
         drops = self._drops()
@@ -150,6 +153,7 @@ class _Designed(KaplanMeier):
     """
 
     gap: Array
+    first_entry: Array | None
     risks: RiskSets
     row_times: Array
     units: Units
@@ -162,6 +166,9 @@ class _Designed(KaplanMeier):
             raise_on_failure(status.max(initial=0), "Reading the curve", causes)
         values = super().__call__(at)
         return nan_unless_ok(status, values)
+
+    def _start(self) -> Any:
+        return super()._start() if self.first_entry is None else self.first_entry
 
     def _drops(self) -> Array:
         drops = self.time[(self.events > 0) & (self.survival > 0)]
@@ -193,8 +200,9 @@ def kaplan_meier(
     sample, _, status, checked = lifetimes
     curve = _tabulate(sample, status)
     if not lifetimes.is_plain:
-        rows = {"risks": lifetimes.risks(), "row_times": checked["time"], "units": checked.units}
-        designed = _Designed(**vars(curve), **rows, gap=lifetimes.gap())  # type: ignore[arg-type]
+        rows: Any = {"risks": lifetimes.risks(), "row_times": checked["time"], "units": checked.units}
+        rows["first_entry"] = None if lifetimes.entry is None else lifetimes.entry.min()
+        designed = _Designed(**vars(curve), **rows, gap=lifetimes.gap())
         curve = _retabulate(designed, checked.data.weights)
     raise_on_failure(curve.status, "The Kaplan–Meier curve")
     return curve if is_traced(curve) else curve._entries()

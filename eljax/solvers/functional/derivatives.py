@@ -13,6 +13,7 @@ from eljax.solvers.linalg import dot
 from eljax.solvers.shapes import Parameters, Scalar, Vector
 
 _PRECISION, _MOST_PRODUCTS = 1e-11, 200
+_STATIONARY = 1e-6
 
 
 def with_derivatives(
@@ -45,7 +46,10 @@ def _conditions(unknowns: tuple[Vector, Vector], inputs: Any) -> tuple[Array, Ar
 def _solve(unknowns: Any, inputs: Any, right: tuple[Vector, Vector]) -> Any:
     """The conditions' Jacobian is symmetric, and solving with it is a quadratic program."""
     tangent = _tangent(*frozen((unknowns[0], inputs)))
-    _, product = jax.linearize(lambda x: _conditions(x, inputs), unknowns)
+    (left, _), product = jax.linearize(lambda x: _conditions(x, inputs), unknowns)
+    # On a kink these conditions do not hold, and would give the derivatives of one side.
+    known = jnp.where(dot(left**2, tangent.variances) < _STATIONARY, 1.0, jnp.nan)
+    right = jax.tree.map(lambda x: x * known, right)
 
     def solve(product: Any, right: tuple[Vector, Vector]) -> tuple[Array, Array]:
         (step,), (gradient,) = minimise_quadratics(

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array
 from eljax.base.status import Status, first_status
+from eljax.solvers.functional.bundle import Bundle
 from eljax.solvers.functional.quadratic import Tangent, largest_eigenvalue, minimise_quadratics
 from eljax.solvers.linalg import cross, dot
 from eljax.solvers.shapes import CovRoot, Matrix, Parameters, Scalar, Vector
@@ -25,6 +26,8 @@ _PENALTY = 2.0
 _SHORTEN, _SUFFICIENT, _SHORTEST = 0.4, 0.05, 1e-6
 # Below this squared length a step is taken on trust, since rounding may hide its gain.
 _TRUSTED = 1e-4
+# A kink is learnt only by crossing it. So longer steps are trusted, and none is cut below a share.
+_ACROSS_KINKS = 1.0, 0.1
 # A unit with a log ratio below this has lost its mass to rounding.
 _VANISHED = -34.0
 # An equation that repeats the others must follow them to this share of its standard error.
@@ -42,6 +45,10 @@ class Constraints(Protocol):
     @property
     def size(self) -> int:
         """The number of equations."""
+
+    @property
+    def may_kink(self) -> bool:
+        """False if the equations are surely smooth."""
 
     def __call__(self, point: Vector, theta: Parameters) -> Vector:
         """The equations, which depend on the masses only through their shares."""
@@ -103,18 +110,23 @@ def solve_locally(
     # The parameters' move along `cov_root` follows the point, as unknowns that are held fixed.
     counts, variances = (jnp.pad(x, (0, directions)) for x in padded_counts(constraints, size))
     moves = jnp.pad(jnp.eye(directions), ((1, 0), (size, 0)))
+    trusted, least_share = _ACROSS_KINKS if constraints.may_kink else (_TRUSTED, 0.0)
 
     @jax.jit  # so that it is traced once
     def equations(y: Vector) -> Vector:
         return constraints(y[:size], theta + dot(cov_root, y[size:]))
 
-    def advance(state: Optimum) -> Optimum:
+    def advance(carried: tuple[Optimum, Any]) -> tuple[Optimum, Any]:
+        state, bundle = carried
         y = jnp.pad(state.point, (0, directions))
         values, pull_back = jax.vjp(equations, y)
         (jacobian,) = jax.vmap(pull_back)(jnp.eye(len(values)))
         tangent = Tangent.of(jacobian, variances)
         miss, own = dot(tangent.whitener, values), counts * jnp.expm1(jnp.where(counts > 0, y, 0.0))
-        white_multipliers = -dot(tangent.normals, own * variances)
+        pull: Array | float = 0.0
+        if bundle is not None:
+            pull, bundle = bundle.seen_from(values, jacobian).mixture(own, tangent)
+        white_multipliers = -dot(tangent.normals, (own + pull) * variances)
         multipliers = dot(white_multipliers, tangent.whitener)
         force, change = jax.linearize(jax.grad(lambda y: dot(multipliers, equations(y))), y)
 
@@ -123,18 +135,18 @@ def solve_locally(
             """The Hessian in the masses themselves, where that of a mean adds nothing."""
             return change(step) - jnp.where(counts > 0, force * step, 0.0)
 
-        pushes = tangent.normals[:, size:].T
+        residual, pushes = own + force + pull, tangent.normals[:, size:].T
         steps, gradients = minimise_quadratics(
             lambda step: counts * step + bend(step),
             tangent,
-            jnp.pad((own + force)[None], ((0, directions), (0, 0))),
+            jnp.pad(residual[None], ((0, directions), (0, 0))),
             moves - tangent.shortest(jnp.concatenate([miss[None], pushes])),
             _PRECISION,
             _MOST_PRODUCTS,
         )
         step, here = steps[0], half_statistic(counts, y)
         error = dot(jnp.where(counts > 0, counts, 1.0), step**2)
-        slope = dot(own + force, step)
+        slope = dot(residual, step)
         second = dot(gradients[0], step) - slope
         # The penalty must be high enough for the step to go downhill.
         distance = dot(miss, miss)
@@ -147,11 +159,15 @@ def solve_locally(
             rise = half_statistic(counts, there) - here + dot(white_multipliers, left - miss)
             return penalty * (distance - dot(left, left)) / 2 - rise
 
-        share = _backtrack(gain, penalty * distance - slope, error <= _TRUSTED)
-        point = moved(counts, y, share * step)[:size]
+        share = _backtrack(gain, penalty * distance - slope, error <= trusted)
+        share = jnp.maximum(share, least_share)
+        there = moved(counts, y, share * step)
+        if bundle is not None:
+            bent = share * (gradients[0] - residual - counts * step)
+            bundle = bundle.rebased(multipliers, values, force).carried(counts > 0, there - y, bent)
         unmet = (values + dot(jacobian, step)) ** 2 > _REPEATED**2 * dot(jacobian**2, variances)
         lost = ~(error < jnp.inf) | (share < _SHORTEST)
-        lost |= jnp.where(counts[:size] > 0, point, 0.0).min() < _VANISHED
+        lost |= jnp.where(counts > 0, there, 0.0).min() < _VANISHED
         status = first_status(
             ((error <= goal) & ~unmet.any(), Status.CONVERGED),
             ((error <= goal) | lost, Status.SINGULAR),
@@ -159,8 +175,8 @@ def solve_locally(
         )
         measured = jnp.where(error <= final, _POWER_ITERATIONS, 0)
         hessian = cross(steps[1:], gradients[1:])
-        return Optimum(
-            point,
+        state = Optimum(
+            there[:size],
             2 * (here + dot(own, step)) + second,
             2 * dot(steps[1:], gradients[0]),
             hessian + hessian.T,
@@ -171,11 +187,13 @@ def solve_locally(
             state.steps + 1,
             status,
         )
+        return state, bundle
 
-    def unfinished(state: Optimum) -> Scalar:
-        return (state.status == Status.NOT_CONVERGED) & (state.steps < limit)
+    def unfinished(carried: tuple[Optimum, Any]) -> Scalar:
+        return (carried[0].status == Status.NOT_CONVERGED) & (carried[0].steps < limit)
 
-    found = jax.lax.while_loop(unfinished, advance, unsolved(start, directions))
+    bundle = Bundle.empty(constraints.size, len(counts)) if constraints.may_kink else None
+    found, _ = jax.lax.while_loop(unfinished, advance, (unsolved(start, directions), bundle))
     # A dead end may be the edge of what masses can reach, or only of this start's basin.
     solved = found.status == Status.CONVERGED
     status = first_status((~solved, Status.NOT_CONVERGED))

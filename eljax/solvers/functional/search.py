@@ -37,7 +37,8 @@ _STARTS_EACH, _FEWEST_STARTS, _USUAL_STARTS, _MOST_STARTS = 16, 8, 48, 96
 # Where unseen optima are still expected, the best stands only if so many starts have reached it.
 _VOTES = 3
 # Two optima are one if their statistics differ by about a fiftieth of this share.
-_SAME = 1e-4
+# Where there may be kinks, each is found less exactly.
+_SAME, _SAME_WITH_KINKS = 1e-4, 2e-3
 # A search that needs more steps than this has started too far away.
 _LOCAL_STEPS, _RIVAL_STEPS = 30, 60
 # A profile repeats the solve at nearly the same parameters, so a rough one is enough.
@@ -98,15 +99,16 @@ def _search(task: _Task, rough: bool) -> Optimum:
 
 def _solve(task: _Task, start: Vector, rough: Scalar | bool, limit: Scalar | int) -> Optimum:
     tol, limit = task.settings.tol, jnp.minimum(limit, task.settings.max_steps)
-    goal = jnp.where(rough, max(_ROUGH, tol), tol)
+    # What was learnt of a kink is not kept for the next solve, so each must finish.
+    goal = tol if task.constraints.may_kink else jnp.where(rough, max(_ROUGH, tol), tol)
     return solve_locally(*task[:3], start, goal, 4 * tol, limit)
 
 
 def _is_doubtful(rough: bool, task: _Task, found: Optimum) -> Scalar:
-    if rough:
-        return found.curvature > _CURVED
-    sound = jnp.isfinite(task.constraints(task.start, task.theta)).all()
-    return (found.curvature > _CURVED) | ((found.status != Status.CONVERGED) & sound)
+    """A rough search that fails has only gone too far. No curvature shows a kink nearby."""
+    solved = found.status == Status.CONVERGED
+    doubt = (found.curvature > _CURVED) | (solved & task.constraints.may_kink)
+    return doubt if rough else doubt | (~solved & (found.steps > 1))
 
 
 def _local(rough: bool, task: _Task) -> tuple[Optimum, Array]:
@@ -120,8 +122,8 @@ def _global(rough: bool, task: _Task) -> Optimum:
         start = jnp.where(first, task.start, _scattered_start(task, tally.best.extra, tally.trials))
         limit = jnp.where(first, _LOCAL_STEPS if rough else task.settings.max_steps, _RIVAL_STEPS)
         found = _solve(task, start, first & rough, limit)
-        value = found.value[None]
-        return Trial(value, found.value, _SAME * (1 + value), found.steps, jnp.bool_(False), found)
+        value, same = found.value[None], _SAME_WITH_KINKS if task.constraints.may_kink else _SAME
+        return Trial(value, found.value, same * (1 + value), found.steps, jnp.bool_(False), found)
 
     def propose(tally: Tally) -> Starts:
         wanted = _is_doubtful(rough, task, tally.first.extra)
