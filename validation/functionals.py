@@ -48,7 +48,9 @@ def primal(equations, n, nuisance=(), starts=12, also=None):
     options = {"jac": True, "method": "SLSQP", "options": {"ftol": 1e-11, "maxiter": 300}}
     bounds = [(-25, 6)] * n + [(None, None)] * len(nuisance)
     with np.errstate(all="ignore"):
-        ends = [minimize(objective, x, constraints=condition, bounds=bounds, **options) for x in points]
+        ends = [
+            minimize(objective, x, constraints=condition, bounds=bounds, **options) for x in points
+        ]
         met = [end.fun for end in ends if np.abs(condition["fun"](end.x)).max() < 1e-7]
     return min(met, default=np.inf)
 
@@ -114,7 +116,7 @@ class Model(NamedTuple):
         return self.fit(*self.draw(key, n))
 
     def judge(self, data, test, value=None):
-        """The optimiser's statistic. eljax's masses are one more start where it finds none as good."""
+        """The optimiser's statistic. Where that is higher, eljax's masses are one more start."""
         value, n = self.truth if value is None else value, len(data[0])
         nuisance = np.nan_to_num(test.theta[1:])
 
@@ -177,7 +179,10 @@ MODELS = {
         skewness,
     ),
     "gini": Model(
-        lambda key, n: (jnp.exp(0.7 * normal(key, (n,))),), el.gini, 2 * ndtr(0.7 / 2**0.5) - 1, gini
+        lambda key, n: (jnp.exp(0.7 * normal(key, (n,))),),
+        el.gini,
+        2 * ndtr(0.7 / 2**0.5) - 1,
+        gini,
     ),
     "auc": Model(_scores, el.auc, 0.9, auc),
     "spearman": Model(

@@ -1,4 +1,4 @@
-"""A functional's estimate, and its covariance by the infinitesimal jackknife (Jaeckel, 1972)."""
+"""A functional's estimate, and its covariance by the infinitesimal jackknife."""
 
 from typing import NamedTuple
 
@@ -58,6 +58,9 @@ def estimate(functional: Functional, units: Units, start: Array, settings: Setti
     if theta is None:
         theta, local, status = find_root(model, start, settings, functional.unique_root)
         rivals = None if functional.unique_root else rival_roots(model, theta, local)
+        # This may be why the search failed, and then says more than its status.
+        unsound = ~jnp.asarray(functional.is_sound(*frozen((theta, masses))))
+        status = first_status((unsound, Status.SINGULAR), otherwise=status)
         theta, _ = with_derivatives(moments_of, theta, local, status, model)
     influence = model.influence_at(theta)
     if isinstance(functional, Statistic):
@@ -67,8 +70,6 @@ def estimate(functional: Functional, units: Units, start: Array, settings: Setti
         local = linearise(moments_of, theta, _Linearised(functional, units, influence))
         cov_root, own = local.cov_root, local.status
         influence = -dot(cov_root, dot(local.projector, influence))
-    unsound = ~jnp.asarray(functional.is_sound(*frozen((theta, masses))))
-    own = first_status((own != Status.CONVERGED, own), (unsound, Status.SINGULAR))
     status = jnp.where(status == Status.CONVERGED, own, status)
     solution = Solution(theta, cov_root, status).checked()
     if units.design_df is None:

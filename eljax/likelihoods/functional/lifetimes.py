@@ -110,7 +110,7 @@ class WithTail(TailChecked, FunctionalLikelihood):
 
 @record
 class AcceleratedFailure(Functional):
-    """Least squares under Kaplan–Meier's masses (Stute, 1993; Zhou, Kim and Bathke, 2012).
+    """Least squares under Kaplan–Meier's masses (Stute; Zhou, Kim and Bathke).
 
     `x` has a column for each row. The rows that are followed longest count as events.
     """
@@ -137,7 +137,7 @@ class AcceleratedFailure(Functional):
 
 @record
 class PartialScore(_OfLifetimes):
-    """The score of Cox's (1972) partial likelihood, with Breslow's ties.
+    """The score of Cox's partial likelihood, with Breslow's ties.
 
     As a sum of martingale residuals it takes two running sums, however many predictors there are.
     """

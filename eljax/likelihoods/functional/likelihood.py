@@ -1,4 +1,4 @@
-"""The largest Π n pᵢ over masses that give a functional its value (Owen, 1988 and 1990).
+"""The largest Π n pᵢ over masses that give a functional its value (Owen, 2001).
 
 The masses are the unknowns, and a question's nuisance parameters are profiled out with them.
 """

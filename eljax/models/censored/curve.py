@@ -200,7 +200,11 @@ def kaplan_meier(
     sample, _, status, checked = lifetimes
     curve = _tabulate(sample, status)
     if not lifetimes.is_plain:
-        rows: Any = {"risks": lifetimes.risks(), "row_times": checked["time"], "units": checked.units}
+        rows: Any = {
+            "risks": lifetimes.risks(),
+            "row_times": checked["time"],
+            "units": checked.units,
+        }
         rows["first_entry"] = None if lifetimes.entry is None else lifetimes.entry.min()
         designed = _Designed(**vars(curve), **rows, gap=lifetimes.gap())
         curve = _retabulate(designed, checked.data.weights)

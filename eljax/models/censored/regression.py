@@ -65,9 +65,7 @@ def cox(
         theta = np.asarray(last_iterate(score, checked.units, start, likelihood.settings))
         diagnose_cox(np.asarray(score.x).T[counts > 0], names, theta, group is not None)
     causes = dict.fromkeys((Status.SINGULAR, Status.NOT_ESTIMABLE), _UNINFORMED)
-    causes[Status.NOT_CONVERGED] = (
-        f"the solver did not converge. Raise `max_steps`, or {_UNINFORMED}"
-    )
+    causes[Status.NOT_CONVERGED] = "the solver did not converge. Raise `max_steps`"
     return as_fit(checked, likelihood, Layout.vector(names), causes)
 
 

@@ -1,8 +1,8 @@
 """Newton's method on a kink of the constraints, as where a quantile passes from row to row.
 
 The best masses often lie on the kink, and steps then zigzag across it. There the force that
-balances the likelihood is a mixture of the sides'. So a few earlier points' forces are carried along
-and mixed with the present one, as in a bundle method (Lemaréchal, 1975; Kiwiel, 1985).
+balances the likelihood is a mixture of the sides'. So a few earlier points' forces are carried
+along and mixed with the present one, as in a bundle method.
 """
 
 from typing import NamedTuple
@@ -48,7 +48,10 @@ class Bundle(NamedTuple):
         In the bundle that comes with it, the points that had no share are the next to be forgotten.
         """
         left = tangent.along(gradient + self.forces)
-        gram, costs = cross(left * tangent.variances, left), jnp.minimum(abs(self.heights), 1e100)
+        gram, costs = (
+            cross(left * tangent.variances, left),
+            jnp.minimum(jnp.abs(self.heights), 1e100),
+        )
         squares = jnp.diagonal(gram)
         distances = jnp.maximum(squares[:, None] + squares - 2 * gram, 1e-300)
 

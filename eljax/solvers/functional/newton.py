@@ -2,7 +2,7 @@
 
 Unit j has the mass cⱼ exp(zⱼ), with cⱼ its count. The constraints see only the masses' shares, so
 the statistic is the least 2 Σ cⱼ (exp(zⱼ) − 1 − zⱼ), which sets their total by itself. Steps are
-judged by an augmented Lagrangian (Nocedal and Wright, 2006, chapters 17 and 18).
+judged by an augmented Lagrangian.
 """
 
 from collections.abc import Callable

@@ -1,8 +1,8 @@
 """Quadratic programs with many unknowns and few constraints, whose Hessian is never formed.
 
-The method is projected conjugate gradients (Nocedal and Wright, 2006, section 16.3). The
-likelihood's own Hessian is diagonal, and preconditions it. What the constraints add to that
-shrinks as 1 / √n, so a few products suffice, and fewer the larger the sample.
+The method is projected conjugate gradients. The likelihood's own Hessian is diagonal, and
+preconditions it. What the constraints add to that shrinks as 1 / √n, so a few products suffice,
+and fewer the larger the sample.
 """
 
 from collections.abc import Callable
