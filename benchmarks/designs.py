@@ -1,5 +1,6 @@
 """Lags and ETEL beside gmm, strata beside survey, and what a design adds to a question."""
 
+import functools
 import resource
 import time
 from collections.abc import Callable, Iterator
@@ -81,11 +82,13 @@ def report() -> Iterator[str]:
 
     def warm(**design: Any) -> list[float]:
         fit = el.lm(data["y"], data["Z"], **design)
-        return [measure(lambda q=q: q(fit), time.process_time).warm for q in questions.values()]
+        runs = [functools.partial(question, fit) for question in questions.values()]
+        runs.append(lambda: questions["Test"](el.lm(data["y"], data["Z"], **design)))
+        return [measure(run, time.process_time).warm for run in runs]
 
     plain = warm()
-    yield row("`lm`, 1,000 × 4 (target: at most 1.5×)", *questions)
-    yield row("---", *["--:"] * len(questions))
+    yield row("`lm`, 1,000 × 4 (target: at most 1.5×)", *questions, "Fit and test")
+    yield row("---", *["--:"] * len(plain))
     yield row("No design", *map(duration, plain))
     for name, design in _designs().items():
         yield row(
