@@ -82,11 +82,11 @@ class _Caught(Exception):
 
 
 def compile_for(device: Any, run: Job) -> Compiled:
-    def catch(stages: Any, *_: Any) -> None:
-        raise _Caught(stages)
+    def catch(runner: Runner, *_: Any) -> None:
+        raise _Caught(runner.stages)
 
     try:
-        with mock.patch.object(replicate, "Runner", catch):
+        with mock.patch.object(replicate, "_run", catch):
             run(999)
     except _Caught as caught:
         (stages,) = caught.args
@@ -137,7 +137,7 @@ def main(names: list[str]) -> int:
 
     # One large problem is no batch, but must not be cut up for a CPU's cache either.
     rows = jax.ShapeDtypeStruct((10**6, 5), np.float64)
-    dual = jax.jit(el.solve_dual, in_shardings=jax.sharding.SingleDeviceSharding(device))
+    dual = jax.jit(el.solve_dual, in_shardings=jax.NamedSharding(job.mesh_of([device]), jax.P()))
     if re.search(r'"known_trip_count":\{"n":"\d{3}', dual.lower(rows).compile().as_text()):
         print("`solve_dual` at 10⁶ × 5 loops over blocks of rows.")
         failed = True

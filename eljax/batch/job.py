@@ -182,12 +182,14 @@ def site_program(site: Site) -> Executable:
     kinds = zip(member, site.question.leaves, strict=True)
     shapes = tuple(kind.update(shape=np.shape(leaf)) for leaf, kind in kinds)
 
+    layout = Layout(mesh_of([host_device()]), 1, 1)
+
     def lower() -> tuple[Any, int]:
-        host = jax.sharding.SingleDeviceSharding(host_device())
+        host = NamedSharding(layout.mesh, _WHOLE)
         jitted = jax.jit(lambda *leaves: site.call(*leaves), in_shardings=host)
         return jitted.lower(*shapes), count_equations(jitted, *shapes)
 
-    return _compile((site.call, shapes), lower, Layout(mesh_of([host_device()]), 1, 1))
+    return _compile((site.call, shapes), lower, layout)
 
 
 def options_for(layout: Layout) -> dict[str, Any]:

@@ -4,7 +4,9 @@ The first pass has only the local searches. Where one is in doubt, the host make
 which is compiled then and not before, and the next pass runs just those replicates with its answer.
 """
 
+import concurrent.futures
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +29,12 @@ _POOLED, _NARROWER = 16, 64
 Exchanges = dict[tuple[int, int], Exchange]
 
 
+def cores() -> int:
+    """How many this process may use."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return usable or 1
+
+
 class Runner:
     """Stages on this process's devices. Any thread may call `run`, best for `step` replicates."""
 
@@ -38,6 +46,7 @@ class Runner:
         # Small batches are slow ones, and seldom have a hard replicate each.
         pooled = self.job.sites and self._later == batch
         self.most_steps = int(np.clip(batch // 8, 1, _POOLED)) if pooled else 1
+        self.is_stopped = False
         self._programs: dict[int, list[Executable]] = {}
         self._searches: dict[int, Executable] = {}
 
@@ -64,8 +73,7 @@ class Runner:
             replies: Exchanges = {}
             leaves, hard, questions = self._pass(self.batch, np.arange(first, stop), replies)
             while len(hard):
-                for at, question in questions.items():
-                    replies[at] = self._reply(at[1], question, replies.get(at))
+                replies |= self._replies(questions, replies)
                 rows = hard - first
                 found, hard, questions = self._pass(self._later, hard, replies)
                 for leaf, values in zip(leaves, found, strict=True):
@@ -110,11 +118,25 @@ class Runner:
                 questions[index, number] = Exchange(marks[j], [leaf[j] for leaf in operands])
         return questions
 
+    def _replies(self, questions: Exchanges, earlier: Exchanges) -> Exchanges:
+        inputs = (
+            [number for _, number in questions],
+            questions.values(),
+            map(earlier.get, questions),
+        )
+        if self._later == self.batch:  # The other cores have batches of their own.
+            return dict(zip(questions, map(self._reply, *inputs), strict=True))
+        with concurrent.futures.ThreadPoolExecutor(cores(), "eljax") as pool:
+            return dict(zip(questions, pool.map(self._reply, *inputs), strict=True))
+
     def _reply(self, number: int, question: Exchange, earlier: Exchange | None) -> Exchange:
         site, search = self.job.sites[number], self._search(number)
         marks, answers = earlier or _zeros(site.reply)
         for place in map(tuple, np.argwhere(question.marks)):
-            found = search(*operands_at(place, question.leaves, site.axes))
+            if self.is_stopped:
+                raise concurrent.futures.CancelledError
+            with jax.enable_x64(True):
+                found = search(*operands_at(place, question.leaves, site.axes))
             for stack, value in zip(answers, found, strict=True):
                 stack[place] = value
         return Exchange(marks | question.marks, answers)

@@ -2,14 +2,13 @@
 
 import collections
 import concurrent.futures
-import os
 import threading
 from collections.abc import Callable, Iterable
 from typing import Self
 
 import numpy as np
 
-from eljax.batch.passes import Runner
+from eljax.batch.passes import Runner, cores
 
 # Replicates of millions of rows must not take that much memory for each of many cores.
 _BYTES_IN_FLIGHT = 2**33
@@ -22,8 +21,8 @@ class Pool:
 
     def __init__(self, runner: Runner, store: Store) -> None:
         self.runner, self.threads = runner, _threads(runner)
-        self.given = self.finished = 0
-        self._store, self._lock, self._stopped = store, threading.Lock(), False
+        self.given = self.finished = self._working = 0
+        self._store, self._lock = store, threading.Lock()
         self._queue: collections.deque[range] = collections.deque()
         self._executor = concurrent.futures.ThreadPoolExecutor(self.threads, "eljax")
         self._workers: set[concurrent.futures.Future[None]] = set()
@@ -35,9 +34,9 @@ class Pool:
                 self._queue.append(stretch)
                 self.given += len(stretch)
             steps = sum(len(stretch[:: self.runner.step]) for stretch in self._queue)
-        self._workers |= {
-            self._executor.submit(self._work) for _ in range(min(self.threads, steps))
-        }
+            starting = max(min(self.threads - self._working, steps), 0)
+            self._working += starting
+        self._workers |= {self._executor.submit(self._work) for _ in range(starting)}
 
     def wait(self, seconds: float) -> bool:
         """Whether all are finished within this time. It raises what a batch raised."""
@@ -50,13 +49,14 @@ class Pool:
         while stretch := self._next():
             leaves = self.runner.run(stretch.start, stretch.stop)
             with self._lock:
-                if not self._stopped:
+                if not self.runner.is_stopped:
                     self._store(stretch.start, leaves)
                     self.finished += len(stretch)
 
     def _next(self) -> range | None:
         with self._lock:
-            if self._stopped or not self._queue:
+            if self.runner.is_stopped or not self._queue:
+                self._working -= 1
                 return None
             step, share = self.runner.step, (self.given - self.finished) / self.threads
             return take(self._queue, step * min(self.runner.most_steps, -int(-share // step)))
@@ -67,7 +67,7 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         # After Ctrl-C or an error, the batches in flight are not waited for.
         with self._lock:
-            self._stopped = True
+            self.runner.is_stopped = True
         self._executor.shutdown(wait=False)
 
 
@@ -80,8 +80,7 @@ def take(stretches: collections.deque[range], most: int) -> range:
 
 
 def _threads(runner: Runner) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # At least two, so that the next batch is queued while one runs.
     if runner.devices[0].platform != "cpu":
         return 2
-    return max(2, min((cores or 1) // len(runner.devices), _BYTES_IN_FLIGHT // runner.peak_bytes))
+    return max(2, min(cores() // len(runner.devices), _BYTES_IN_FLIGHT // runner.peak_bytes))

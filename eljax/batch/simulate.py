@@ -59,7 +59,7 @@ def simulate(
         start: The index of the first replicate.
         batch: The number of replicates on a device at a time. By default it suits the device
             and the size of the analysis's arrays.
-        devices: The JAX devices to use. By default all, of every process.
+        devices: The JAX devices to use. By default all, or `jax.default_device` if it is set.
         progress: Whether to show a bar. By default it appears after two seconds.
         checkpoint: A folder that keeps each finished batch. The same call resumes from it.
         on_failure: `"raise"` a `ConvergenceError` after all have run if any failed or gave NaN,

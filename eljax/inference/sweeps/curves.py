@@ -60,7 +60,7 @@ def _groups(table: Any, columns: list[str]) -> dict[str, Any]:
         ", ".join(
             f"{value}" if name in ("method", "quantity") else f"{name} = {value}"
             for name in columns
-            if (value := row[name]) is not None or name != "quantity"
+            if isinstance(value := row[name], str) or name != "quantity"
         )
         for _, row in table.iterrows()
     ]

@@ -123,7 +123,9 @@ class Sweep:
             )
         others = {name: len(own) for name, own in levels.items() if name != x and len(own) > 1}
         shown = table.groupby("method", sort=False)[y].transform("count") > 0
-        return draw_curves(table[shown], x, list(levels[x]), y, others, ax)
+        return draw_curves(
+            table[shown] if shown.any() else table, x, list(levels[x]), y, others, ax
+        )
 
     def _evidence(self, cell: Cell) -> dict[Any, dict[str | None, Evidence]]:
         results = self._results[cell]
