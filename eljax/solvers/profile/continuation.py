@@ -67,8 +67,8 @@ class Controls(NamedTuple):
     # From s and a local standard error in s to the longest steps back and forward. With it, no
     # step crosses a hill of the profile that may rise above the goal.
     longest: jax.tree_util.Partial | None = None
-    # Whether steps may learn to multiply a parameter, which only long searches repay.
-    geometric: bool = False
+    # With it, steps may learn to multiply a parameter (see `geometric`). Only long searches gain.
+    evidence: Scalar | float | None = None
 
 
 class _Carried(NamedTuple):
@@ -119,8 +119,8 @@ def continuation(
         there = model_from(quantity, trial[0], last, expansion)
         verdict = judge_step(iterate, there, path, settings.tol, controls.longest is not None)
         lost = expansion.error == GAVE_UP
-        if geometric is not None:
-            geometric = preferred(quantity, theta, change, geometric, there)
+        if geometric is not None and controls.evidence is not None:
+            geometric = preferred(quantity, theta, change, geometric, there, controls.evidence)
             geometric &= start is None or ~start.wanted
         if start is not None:
             radius: Array = jnp.full((), FIRST_RADIUS)
@@ -142,7 +142,7 @@ def continuation(
     iterate = Iterate.at(known, known.place(path))
     if start is not None:
         iterate = iterate._replace(lowest=jnp.where(start.wanted, jnp.inf, iterate.lowest))
-    learns = controls.geometric and known.has_free_directions
+    learns = controls.evidence is not None and known.has_free_directions
     geometric = jnp.zeros(len(known.theta), bool) if learns else None
     first = carry_on(iterate, jnp.bool_(False), start, jnp.int32(0), geometric)
     if known.has_free_directions:

@@ -11,10 +11,13 @@ import numpy as np
 
 from eljax.solvers.linalg import dot, pseudo_inverse, standard_errors
 from eljax.solvers.profile.local_model import LocalModel
-from eljax.solvers.shapes import Parameters, Vector
+from eljax.solvers.shapes import Parameters, Scalar, Vector
 
 # One step multiplies a parameter by at most e to this power.
 _MOST_GROWTH = 30.0
+# Among many parameters some would gain by chance. So one is multiplied only if that gains this
+# share of all that the free directions have to gain.
+EVIDENCE = 0.5
 # A start whose parameter differs in size by this factor would leave a model no digits.
 _OTHER_SCALE = 1e8
 
@@ -27,12 +30,18 @@ def moved(theta: Parameters, change: Vector, geometric: Vector) -> Parameters:
 
 
 def preferred(
-    quantity: Any, theta: Parameters, change: Vector, geometric: Vector, there: LocalModel
+    quantity: Any,
+    theta: Parameters,
+    change: Vector,
+    geometric: Vector,
+    there: LocalModel,
+    evidence: Scalar | float,
 ) -> Vector:
     """Which parameters to multiply next, judged by the model where the last step ended."""
     other = moved(theta, change, ~geometric) - there.theta
     steps = pseudo_inverse(there.cov_root)[0] * other
-    better = dot(there.gradient, steps) + (steps**2).sum(0) < 0
+    gain, free = -dot(there.gradient, steps) - (steps**2).sum(0), there.free_part(there.gradient)
+    better = gain > jnp.where(geometric, 0.0, evidence * dot(free, free) / 4)
     return (geometric ^ (better & there.usable)) & is_nuisance(quantity, theta)
 
 

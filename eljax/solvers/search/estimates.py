@@ -129,7 +129,8 @@ def _descend(
     gmm_steps: Scalar | int,
     settings: Settings,
     steps: int,
-    ceiling: Scalar | None,
+    ceiling: Scalar | None = None,
+    evidence: Scalar | None = None,
 ) -> tuple[Least, End, Problem]:
     """One local search. If it runs off to infinity, it ends ABANDONED below `ceiling`."""
     rough = replace(settings, tol=max(settings.tol, _GMM_TOL))
@@ -152,7 +153,7 @@ def _descend(
     unshifted = start_at(problem, point.at[-1].set(0.0), starts.RETREATS, gmm_steps == 0, True)
     path, controls = (
         ConstraintPath(jnp.zeros(1), jnp.ones(1)),
-        Controls(steps, hopeless, geometric=ceiling is not None),
+        Controls(steps, hopeless, evidence=evidence),
     )
     end = solve_locally(problem, path, controls, None if ceiling is None else unshifted)
     status = first_status(
@@ -167,7 +168,7 @@ def _descend(
 def _local(operands: tuple[Any, Array, Settings]) -> tuple[Least, Array]:
     model, start, settings = operands
     steps = min(settings.max_steps, doubt.LOCAL_STEPS)
-    found, end, problem = _descend(model, start, steps, settings, steps, None)
+    found, end, problem = _descend(model, start, steps, settings, steps)
     floor = _SAFE_SHARE * plateau(model, found.theta, found.cov_root)
     sure = is_affine(model.moments, found.theta, found.cov_root) & (found.value + _MARGIN < floor)
     unsure = (~sure | doubt.doubts_end(problem, end)) & (found.status != Status.INVALID_INPUT)
@@ -176,12 +177,17 @@ def _local(operands: tuple[Any, Array, Settings]) -> tuple[Least, Array]:
 
 def _global(operands: tuple[Any, Array, Settings]) -> Least:
     model, start, settings = operands
+    # Along a valley there is always more to gain, so any evidence that it bends will do.
+    steps = jnp.diag(jnp.maximum(jnp.abs(start), 1.0)) / 100
+    evidence = jnp.where(is_affine(model.moments, start, steps), jnp.inf, 0.0)
 
     def attempt(theta: Parameters, _: Any, tally: Tally) -> Trial:
         # GMM would take most starts to one place, so only the user's own gets it.
         gmm_steps = jnp.where(tally.trials == 0, min(settings.max_steps, _GMM_STEPS), 0)
         ceiling = tally.best.value + _CEILING
-        found, end, _ = _descend(model, theta, gmm_steps, settings, settings.max_steps, ceiling)
+        found, end, _ = _descend(
+            model, theta, gmm_steps, settings, settings.max_steps, ceiling, evidence
+        )
         # Infinity competes with its plateau, and if it wins there is no estimate.
         ran_off = (end.ending == Ending.ABANDONED) & (end.value <= ceiling) & (end.lowest < jnp.inf)
         # A far start's shift can be so large that its rounding passes for a fit.

@@ -11,6 +11,7 @@ from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import dot, standard_errors
 from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.derivatives import Optimum, with_derivatives
+from eljax.solvers.profile.geometric import EVIDENCE
 from eljax.solvers.profile.local import End, past_kinks, solve_locally, start_at
 from eljax.solvers.profile.local_model import ConstraintPath
 from eljax.solvers.profile.problem import Problem
@@ -83,7 +84,7 @@ def _global(operands: tuple[Problem, ConstraintPath]) -> _Found:
             return (state.taken > PATIENCE) & (state.value > tally.best.value * 1.001)
 
         start = start_at(problem, theta, retreats, tally.trials > 0, on_hypothesis=True)
-        controls = Controls(problem.settings.max_steps, is_beaten, geometric=True)
+        controls = Controls(problem.settings.max_steps, is_beaten, evidence=EVIDENCE)
         end = past_kinks(problem, path, solve_locally(problem, path, controls, start))
         value = jnp.where(end.arrived, end.value, jnp.inf)
         elsewhere = (end.ending == Ending.ABANDONED) & (end.steps > PATIENCE)
