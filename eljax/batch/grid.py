@@ -79,7 +79,7 @@ class Grid:
 def _read_levels(name: str, given: Any) -> dict[Any, Any]:
     if isinstance(given, Mapping):
         labels, values = list(given), list(given.values())
-    elif isinstance(given, Iterable) and not isinstance(given, str) and getattr(given, "ndim", 1):
+    elif isinstance(given := _plain(given), Iterable) and not isinstance(given, str):
         values = list(map(_plain, given))
         labels = [getattr(value, "__name__", value) for value in values]
     else:

@@ -88,7 +88,7 @@ def compare(design: Design, sizes: Any, replicates: int) -> list[el.Sweep]:
     return [nulls, tests, simulate(draw_each, design.draw, sizes, replicates // 10, seed=2)]
 
 
-def critical_value(statistics: np.ndarray) -> Any:
+def critical_value(statistics: Any) -> Any:
     """The simulated one, along the last axis."""
     return np.quantile(statistics, LEVEL, axis=-1, method="higher")
 

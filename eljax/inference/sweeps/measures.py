@@ -28,7 +28,7 @@ class Evidence(NamedTuple):
     pvalue: Any = None
     estimate: Any = None
     pieces: Any = None
-    region: Region | None = None
+    region: Any = None
 
 
 def results_in(outcome: Any) -> list[Any]:
@@ -36,7 +36,7 @@ def results_in(outcome: Any) -> list[Any]:
     return jax.tree.leaves(outcome, is_leaf=has_status)
 
 
-def succeeded(result: Any) -> np.ndarray:
+def succeeded(result: Any) -> Any:
     """For each replicate, whether all of a result is an answer, or a plain array has no NaN."""
     ok = np.asarray(result.ok) if has_status(result) else ~np.isnan(result)
     return ok.reshape(len(ok), -1).all(1)
@@ -158,7 +158,7 @@ def _adjusted(own: Evidence, null: Evidence, level: float) -> tuple[float, float
     if not (own.ok.any() and null.ok.any()):
         return np.nan, np.nan
     simulated = null.statistic[null.ok]
-    critical = Tabulated.of(simulated).critical(np.float64(level))
+    critical = Tabulated.of(simulated).critical(np.asarray(level))
     critical = max(critical * TIE, critical / TIE)  # A one-sided statistic may be negative.
     low, high = _about(simulated, level)
 

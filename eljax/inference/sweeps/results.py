@@ -70,7 +70,7 @@ class Sweep:
         if null is not None and not (isinstance(null, Mapping) and null):
             raise TypeError(f"`null` must be a dict from factor to label, not {null!r}.")
         level, evidence = float(check_level(level)), functools.cache(self._evidence)
-        rows, named = [], set()
+        rows = []
         for cell, results in self._results.items():
             labels = self._grid.labels(cell)
             nulls = evidence(self._grid.find({**labels, **null})) if null else {}
@@ -85,8 +85,9 @@ class Sweep:
                     for column, (value, error) in found.items():
                         row |= {column: value, f"{column}_se": error}
                     rows.append(row)
-                    named |= found.keys()
-        if isinstance(truth, Mapping) and not named & {"coverage", "bias"}:
+        if isinstance(truth, Mapping) and not any(
+            {"coverage", "bias"} & row.keys() for row in rows
+        ):
             names = list(dict.fromkeys(row["quantity"] for row in rows))
             raise ValueError(f"`truth` names none of the quantities, which are {names}.")
         table = pd.DataFrame(rows)
