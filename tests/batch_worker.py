@@ -136,6 +136,9 @@ def as_host(folder, port, rank):
     shared = fit.test([1.0], calibration=el.Bootstrap(99, seed=0)).null_statistics
     np.savez(folder / f"bootstrap{rank}.npz", resampled=shared)
 
+    runs = el.sweep(lambda x, scale: {"x": scale * x}, sampler, {"scale": [2.0, 3.0]}, 40, seed=0)
+    np.testing.assert_allclose(runs.at(scale=3)["x"], scaled(3.0))
+
     run = Runner.run
 
     def slowly(*arguments):
