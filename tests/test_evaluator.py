@@ -19,7 +19,7 @@ A, WIDE = RNG.normal(size=(4, 4)), RNG.normal(size=(3, 5, 900))
 AT = np.array([3, -1, 0, 9, 2, -7, 1])
 
 UNARY = "abs neg exp exp2 expm1 log log1p sqrt rsqrt cbrt sign tanh atan floor ceil logistic erf"
-UNARY += " erfc erf_inv square is_finite sinh cosh"
+UNARY += " erfc erf_inv square is_finite sinh cosh asin acos asinh acosh atanh"
 BINARY = "add sub mul div rem max min eq ne lt le gt ge"
 
 
@@ -111,13 +111,28 @@ def loops(a):
     return halve(a), scanned, chosen, jax.grad(lambda a: jax.nn.softplus(a).sum())(a)
 
 
+def masks(x):
+    """A user's `(y - mean) * observed` must not be NaN at first, and right once it is compiled."""
+    seen = jnp.isfinite(x)
+    return x * seen, (seen * x).sum(), x[0] * seen[0], x[0] * seen, x[:, None] * jnp.ones(2)
+
+
+def densities(a):
+    special, stack = jax.scipy.special, jnp.stack([a @ a.T, -a @ a.T])
+    waves = jax.value_and_grad(lambda a: abs(jnp.exp(1j * a).mean(0) / (a[0] + 2j)).sum())(a)
+    gamma = jax.vmap(jax.grad(special.digamma))(abs(a[0])), special.betainc(2.0, 3.0, a**2 / 9)
+    many = jnp.select([a > k / 30 for k in range(70, 0, -1)], list(range(70)))
+    return waves, gamma, many, jnp.linalg.cholesky(stack), special.i0e(a), lax.complex(a, 1.0).imag
+
+
 def left_to_jax(a):
     draws = jax.random.uniform(jax.random.fold_in(jax.random.key(1), a.argmax()), (3,))
-    return draws, jax.scipy.special.i0e(a), jnp.fft.fft(a[0]).real
+    return draws, jnp.convolve(a[0], a[1]), jnp.fft.fft(a[0]).real
 
 
 CASES = [(floats, ODD), (integers, WHOLE), (orders, ODD), (running, A), (shapes, A)]
 CASES += [(indices, A, AT), (products, WIDE), (factors, A), (loops, A), (left_to_jax, A)]
+CASES += [(masks, ODD), (densities, A)]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0].__name__)
@@ -146,6 +161,28 @@ def test_long_work_is_compiled_at_its_first_call(compilations):
     count = compiled(lambda last: lax.while_loop(lambda k: k < last, lambda k: k + 1, 0 * last))
     assert count(np.int64(100)) == 100 and not compilations
     assert int(count(np.int64(10**8))) == 10**8 and len(compilations) == 1
+
+
+@pytest.mark.own_path
+def test_all_pairs_of_rows_are_not_stored(compilations):
+    assert int(compiled(lambda x: abs(x[:, None] - x).max())(np.arange(5000.0))) == 4999
+    assert len(compilations) == 1
+
+
+@pytest.mark.own_path
+def test_a_loop_may_give_random_keys():
+    def draws(x):
+        keys = lax.map(jax.random.key, x)
+        return jax.vmap(jax.random.uniform)(keys)
+
+    assert_allclose(compiled(draws)(np.arange(2)), jax.jit(draws)(np.arange(2)))
+
+
+@pytest.mark.own_path
+def test_a_loop_goes_on_where_jit_is_disabled():
+    same = compiled(lambda x: x)
+    with jax.disable_jit():
+        assert [same(np.array(k)) for k in range(60)] == list(range(60))
 
 
 @pytest.mark.own_path

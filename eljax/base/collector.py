@@ -8,10 +8,11 @@ from collections.abc import Iterator
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """A trace would set off full collections, each of which takes as long as the trace."""
-    was_running = gc.isenabled()
+    if not gc.isenabled():  # Perhaps another thread has paused it, and is about to resume it.
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_running:
-            gc.enable()
+        gc.enable()

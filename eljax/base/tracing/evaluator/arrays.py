@@ -45,7 +45,7 @@ def on_arrays(eqn: Any) -> Function | None:
             return lambda x: np.tile(x, params["reps"])
         case "pad":
             return functools.partial(_pad, params["padding_config"])
-        case "reduce_window_sum" if set(params["window_dilation"]) == {1}:
+        case "reduce_window_sum" if set(params["window_dilation"]) == {1} and output.size:
             return functools.partial(_window_sums, params)
         case "iota":
             along = [size if k == params["dimension"] else 1 for k, size in enumerate(shape)]
@@ -61,11 +61,9 @@ def on_arrays(eqn: Any) -> Function | None:
         case "platform_index" if None in params["platforms"]:
             # What suits one of XLA's back ends need not suit NumPy.
             return lambda: np.int32(params["platforms"].index(None))
-    if (
-        name.startswith("reduce_")
-        and name[7:] in _COMBINING
-        and (all(shapes[0]) or name == "reduce_sum")
-    ):
+        case "reduce_max" | "reduce_min" if not all(shapes[0]):
+            return None  # NumPy has no value for these.
+    if name.startswith("reduce_") and name[7:] in _COMBINING:
         reduce, axes, dtype = _COMBINING[name[7:]].reduce, params["axes"], output.dtype
         return lambda x: reduce(x, axes, dtype)
     if name.startswith("cum") and name[3:] in _COMBINING:

@@ -18,6 +18,10 @@ def on_matrices(eqn: Any) -> Function | None:
             left, right = (atom.aval.shape for atom in eqn.invars)
             summed, paired = params["dimension_numbers"]
             return product(left, right, summed, paired, eqn.outvars[0].aval.dtype)
+        case _ if any(atom.aval.dtype.kind == "c" for atom in eqn.invars):
+            return None
+        case "cholesky":
+            return _cholesky
         case "eigh" if params["subset_by_index"] is None:
             return functools.partial(_eigh, "L" if params["lower"] else "U")
         case "lu":
@@ -62,6 +66,16 @@ def _eigh(triangle: Any, matrix: Any) -> list[Any]:
     finite = np.isfinite(matrix).all((-2, -1), keepdims=True)
     values, vectors = np.linalg.eigh(np.where(finite, matrix, 0), triangle)
     return [np.where(finite, vectors, np.nan), np.where(finite[..., 0], values, np.nan)]
+
+
+def _cholesky(matrix: Any) -> Any:
+    from scipy.linalg import lapack
+
+    factors = np.array(matrix)
+    for index in np.ndindex(*matrix.shape[:-2]) if matrix.size else ():
+        factor, failed = lapack.dpotrf(matrix[index], lower=True)
+        factors[index] = np.nan if failed else factor
+    return factors
 
 
 def _lu(matrix: Any) -> list[Any]:

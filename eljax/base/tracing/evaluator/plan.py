@@ -16,8 +16,8 @@ import numpy as np
 from jax.extend.core import Literal
 
 from eljax.base.tracing.evaluator.arrays import on_arrays
-from eljax.base.tracing.evaluator.control import CONTROL, Meter, branch
-from eljax.base.tracing.evaluator.elementwise import Function, elementwise
+from eljax.base.tracing.evaluator.control import CONTROL, Meter, OverBudget, branch
+from eljax.base.tracing.evaluator.elementwise import Function, elementwise, masked
 from eljax.base.tracing.evaluator.indexing import by_index
 from eljax.base.tracing.evaluator.matrices import on_matrices, product
 
@@ -26,24 +26,32 @@ from eljax.base.tracing.evaluator.matrices import on_matrices, product
 _CALL, _CELL, _TERM = 6e-7, 5e-10, 1e-11
 # The same for an operation that is left to JAX, which compiles it alone.
 _FOREIGN_CALL = 1e-4
+# Seconds for each matrix of a stack, which is factorised or solved in a Python loop.
+_MATRIX = 4e-6
+# XLA need never store a larger array than this, such as that of all pairs of rows. NumPy would.
+_MOST_CELLS = 2**24
 # Arrays of this many cells are freed after their last use, and are not folded into the plan.
 _LARGE = 2**11
-_NUMPY_TYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
+_NUMPY_TYPES = frozenset(map(np.dtype, [*"?bBhHiIqQfdFD", jax.dtypes.float0]))
 _BODIES = {"jit": "jaxpr", "checkpoint": "jaxpr", "remat2": "jaxpr", "custom_vmap_call": "call"}
 _BODIES |= dict.fromkeys(["custom_jvp_call", "custom_vjp_call", "closed_call"], "call_jaxpr")
-_IDENTITIES = frozenset({"stop_gradient", "copy", "optimization_barrier"})
+_IDENTITIES = frozenset({"stop_gradient", "copy", "device_put", "optimization_barrier"})
 _VIEWS = frozenset({"transpose", "slice", "dynamic_slice", "squeeze", "reshape", "rev", "split"})
 
 
 @dataclasses.dataclass(slots=True, eq=False)
 class _Value:
-    """Its `shape` broadcasts to the jaxpr's. It is `known`, an input, or a function of others."""
+    """Its `shape` broadcasts to the jaxpr's. It is `known`, an input, or a function of others.
+
+    One that was converted from booleans has those as its `flag`.
+    """
 
     shape: tuple[int, ...]
     function: Any = None
     operands: Sequence["_Value"] = ()
     cost: float = 0.0
     known: Any = None
+    flag: "_Value | None" = None
 
 
 class Plan(NamedTuple):
@@ -144,6 +152,7 @@ class _Graph:
             return _Value(shape, known=function(*[x.known for x in operands]))
         if cost is None:
             cost = _CALL + _CELL * max([cells, *(math.prod(x.shape) for x in operands)])
+        cost = math.inf if cells > _MOST_CELLS else cost
         self.values.append(_Value(shape, function, operands, cost))
         return self.values[-1]
 
@@ -165,6 +174,8 @@ class _Graph:
         operands = list(map(self.full, operands, eqn.invars))
         cost: float | None = None
         if name in CONTROL:
+            if any(jax.dtypes.issubdtype(x.aval.dtype, jax.dtypes.extended) for x in eqn.outvars):
+                raise OverBudget  # NumPy can neither stack random keys nor choose among them.
             bodies = [functools.cache(functools.partial(plan, j)) for j in _closed(eqn)]
             function: Any = functools.partial(CONTROL[name], eqn, *bodies)
             operands, cost = [self.meter, *operands], 3 * _CALL
@@ -172,6 +183,8 @@ class _Graph:
             function, cost = functools.partial(_bind, eqn), _FOREIGN_CALL
         elif name in _VIEWS:
             cost = _CALL
+        elif name in ("cholesky", "eigh", "lu", "triangular_solve"):
+            cost = _MATRIX * math.prod(output.shape[:-2]) + _CELL * output.size
         elif name == "dot_general":
             summed = eqn.params["dimension_numbers"][0][0]
             cost = _product_cost(
@@ -196,10 +209,17 @@ class _Graph:
             return self._apply(operator.methodcaller("reshape", shape), operands, shape, _CALL / 4)
         if name == "reduce_sum" and operands[0].function is operator.mul:
             return self._summed_product(eqn, *operands[0].operands)
+        if name == "mul" and output.dtype.kind == "f":
+            for own, other in (operands, operands[::-1]):
+                if own.flag is not None and own.shape == output.shape:
+                    return self._apply(masked, [own.flag, other], own.shape)
         if function := elementwise(eqn):
             shapes = [x.shape for x in operands if x.shape]
             shape = tuple(min(each) and max(each) for each in zip(*shapes, strict=True))
-            return self._apply(function, operands, shape)
+            value = self._apply(function, operands, shape)
+            if name == "convert_element_type" and eqn.invars[0].aval.dtype == bool:
+                value.flag = operands[0]
+            return value
         return None
 
     def _summed_product(self, eqn: Any, left: _Value, right: _Value) -> _Value | None:
