@@ -217,3 +217,21 @@ def test_in_a_simulation():
     y, found, fixed = el.simulate(analysis, lambda key: jax.random.normal(key, (189,)), 3, seed=0)
     assert_allclose(ends(found)[:, 2], ends(el.lm(y[2], X).predict(rows)), rtol=1e-6)
     assert_allclose(ends(fixed)[:, 2], ends(old.predict(rows, method="wald")))
+
+
+def test_a_series_is_a_row_or_a_column_by_its_labels():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=["y", "a", "b"])
+    for fit in el.lm("y ~ a - 1", frame), el.lm(frame["y"], frame[["a"]]):
+        expected = fit.estimate * frame["a"].to_numpy()
+        assert_allclose(fit.predict(frame.iloc[4], method="wald").estimate, expected[4:5])
+        column = fit.predict(frame["a"][2:5], method="wald")
+        assert_allclose(column.estimate, expected[2:5])
+        assert column.names == ("2", "3", "4")
+        with pytest.raises(ValueError, match="lack `a`"):
+            fit.predict(frame["b"])
+
+
+def test_one_date_stands_for_a_column():
+    days = pd.to_datetime(["2020-01-01", "2020-01-02"] * 10)
+    fit = el.lm("y ~ C(day)", pd.DataFrame({"y": np.arange(20.0), "day": days}))
+    assert_allclose(fit.predict({"day": days[1]}, method="wald").estimate, [10.0])

@@ -7,6 +7,7 @@ import numpy as np
 
 from eljax.base.pytree import is_traced
 from eljax.inference.fit import Fit
+from eljax.inference.hypotheses.targets import find_targets
 from eljax.inference.results.intervals import Intervals, written
 from eljax.inference.results.summary import Summary
 
@@ -21,9 +22,10 @@ def table(
 ) -> Any:
     """A DataFrame with a row for each name, and each fit's `estimate`, `low` and `high`.
 
-    A fit that lacks a name has NaN there, and one with gaps in an interval has a column `pieces`.
-    The other arguments are those of `Fit.confint`. In place of a fit there may be its `Intervals`
-    or its `Summary`, which is shown as it is. Names stay text in `to_html`, `to_latex` and `style`.
+    A fit that lacks a name has NaN in the rows that use it, and one with gaps in an interval has
+    a column `pieces`. The other arguments are those of `Fit.confint`. In place of a fit there may
+    be its `Intervals` or its `Summary`, which is shown as it is.
+    Names stay text in `to_html`, `to_latex` and `style`.
 
     >>> x = np.random.default_rng(0).exponential(size=30)
     >>> table = el.table({"EL": el.mean(x), "Wald": el.mean(x).confint(method="wald")})
@@ -43,15 +45,15 @@ def table(
             raise TypeError(f"`el.table` takes fits, but {label!r} is a {type(fit).__name__}.")
         if is_traced(fit) or np.ndim(fit.estimate) > 1:
             raise ValueError(f"`el.table` shows single fits, but {label!r} is a stack, or traced.")
-    everyones = {name for fit in fits.values() for name in fit.names}
     is_list = isinstance(which, list | tuple | np.ndarray | pandas.Index)
     asked = list(which) if is_list else [which]
 
+    # What no fit has is a mistake, which is left for `confint` to explain.
+    somewhere = [any(_has(fit, item) for fit in fits.values()) for item in asked]
     blocks = {}
     for label, found in fits.items():
         if isinstance(found, Fit):
-            lacking = everyones - {*found.names}
-            own = [item for item in asked if not (isinstance(item, str) and item in lacking)]
+            own = [x for x, had in zip(asked, somewhere, strict=True) if _has(found, x) or not had]
             if asked and not own:
                 blocks[label] = pandas.DataFrame(columns=["estimate", "low", "high"], dtype=float)
                 continue
@@ -74,3 +76,13 @@ def table(
     return TextFrame(
         frame.set_axis(pandas.MultiIndex.from_tuples(labels), axis=1).rename_axis(None)
     )
+
+
+def _has(fit: Fit | Intervals | Summary, item: Any) -> bool:
+    """Whether it has the names that an item of `which` uses."""
+    if not isinstance(item, str) or item in fit.names:
+        return True
+    try:
+        return isinstance(fit, Fit) and bool(find_targets(item, fit.layout))
+    except ValueError:
+        return False

@@ -86,7 +86,7 @@ def _constrained(chosen: Likelihood, quantity: Quantity, value: Array) -> Constr
     """A summary tests an odds ratio of zero, towards which a search would crawl until underflow."""
     if not quantity.positive or isinstance(chosen, Wald):
         return chosen.constrain(quantity, value)
-    impossible = value[0] <= 0
+    impossible = jnp.any(value <= 0)
     found = chosen.constrain(
         quantity, jnp.where(impossible, quantity(chosen.solution.estimate), value)
     )

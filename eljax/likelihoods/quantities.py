@@ -38,7 +38,7 @@ class Linear:
 class Nonlinear:
     """A user's function with `size` values. It reads only the positions in `involved`.
 
-    With `positive`, it is one value that is known to be above zero.
+    With `positive`, each value is known to be above zero.
     """
 
     function: Any  # a callable pytree, from the flat parameter vector to a vector

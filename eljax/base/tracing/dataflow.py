@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Literal, Var
 
+from eljax.base.pytree import is_traced
 from eljax.base.tracing.jaxprs import variables, within
 from eljax.base.tracing.program import Program
 
@@ -12,6 +13,9 @@ _STEPS = frozenset({"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "r
 _STEPS |= {"argmax", "argmin", "lt_to", "le_to"}
 _KINKS = {"abs", "max", "min", "clamp", "sort", "reduce_max", "reduce_min", "cummax", "cummin"}
 _ELEMENTWISE = frozenset({"add", "sub", "mul", "div", "neg", "log", "exp"})
+# What these make of positive operands is positive.
+_POSITIVE = {"add", "mul", "div", "sqrt", "integer_pow", "pow", "slice", "squeeze", "reshape"}
+_POSITIVE |= {"broadcast_in_dim", "concatenate", "stack"}
 _ALL = np.ones((), bool)
 
 
@@ -63,6 +67,26 @@ def elements_read(program: Program, element: int | None = None) -> list[np.ndarr
             for atom in eqn.invars:
                 read_part(atom)
     return [mask(variable) for variable in program.inputs]
+
+
+def is_positive(program: Program) -> bool:
+    """Whether its form shows that every result is above zero, as that of `1 / (1 + exp(x))` is."""
+    jaxpr, numbers = program.form.jaxpr, [*program.constants, *program.literals]
+    known = zip(jaxpr.invars, numbers, strict=False)
+    floats = ((variable, x) for variable, x in known if variable.aval.dtype == float)  # type: ignore
+    positive = {
+        variable for variable, x in floats if not is_traced(x) and np.all(np.asarray(x) > 0)
+    }
+
+    def holds(atom: Any) -> bool:
+        return bool(np.all(atom.val > 0)) if isinstance(atom, Literal) else atom in positive
+
+    for eqn in jaxpr.eqns:
+        name = eqn.primitive.name
+        operands = eqn.invars[:1] if name == "pow" else eqn.invars
+        if name in ("exp", "logistic") or (name in _POSITIVE and all(map(holds, operands))):
+            positive.update(v for v in eqn.outvars if v.aval.dtype.kind == "f")  # type: ignore
+    return all(map(holds, jaxpr.outvars))
 
 
 def may_jump(program: Program, or_kink: bool = False) -> bool:

@@ -15,17 +15,6 @@ _LARGEST_WHOLE_POWER = 64
 
 
 @dataclasses.dataclass(frozen=True)
-class _Call:
-    """One of `FUNCTIONS`, of an expression."""
-
-    name: str
-    inner: "Expression"
-
-    def __call__(self, theta: Array) -> Any:
-        return getattr(jnp, self.name)(self.inner(theta))
-
-
-@dataclasses.dataclass(frozen=True)
 class Expression:
     """`row @ theta + constant`, plus each of the `curved` functions of theta times its weight."""
 
@@ -42,20 +31,17 @@ class Expression:
         weights = [weight for weight, _ in self.curved]
         return bool(np.isfinite([*weights, self.constant]).all() and np.isfinite(self.row).all())
 
-    @property
-    def is_exponential(self) -> bool:
-        """Whether what varies is a sum of exponentials with positive weights."""
-        terms = (w > 0 and isinstance(x, _Call) and x.name == "exp" for w, x in self.curved)
-        return not self.row.any() and all(terms)
-
     def varying(self, theta: Array) -> Any:
         """The value less the constant."""
         terms = [(self.row[j], theta[int(j)]) for j in np.flatnonzero(self.row)]
         terms += [(weight, function(theta)) for weight, function in self.curved]
-        return sum(weight * value for weight, value in terms)
+        first, *others = [weight * value for weight, value in terms]
+        return sum(others, first)
 
     def __call__(self, theta: Array) -> Any:
-        return self.varying(theta) + self.constant
+        if self.is_constant:
+            return self.constant
+        return self.varying(theta) + self.constant if self.constant else self.varying(theta)
 
     def __add__(self, other: "Expression") -> "Expression":
         constant, curved = self.constant + other.constant, self.curved + other.curved
@@ -90,7 +76,7 @@ class Expression:
         """One of `FUNCTIONS`, of this."""
         if self.is_constant:
             return Expression(self.row, getattr(np, name)(self.constant))
-        return self._curve(_Call(name, self))
+        return self._curve(lambda theta: getattr(jnp, name)(self(theta)))
 
     def _scaled(self, scale: Callable[[Any], Any]) -> "Expression":
         curved = tuple((scale(weight), term) for weight, term in self.curved if scale(weight))

@@ -116,6 +116,8 @@ class _Reader:
         return re.sub(rf"`([^`]*)`|(?<![\w.\[])({choices})(?![\w.\[])", identifier, self.text)
 
     def read(self, side: str) -> Expression:
+        if re.search("[<>]", side):
+            raise self.refusal('for one side, write "=" and give `alternative="greater"` or "less"')
         if not _ARITHMETIC.fullmatch(side):
             raise self.refusal("only names, numbers, brackets and + - * / ** = , may appear")
         try:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.pytree import Array, record, replace, static
-from eljax.base.tracing.dataflow import elements_read
+from eljax.base.tracing.dataflow import elements_read, is_positive
 from eljax.base.tracing.program import Program, trace
 from eljax.inference.hypotheses.expressions import Expression
 from eljax.inference.hypotheses.layout import Layout
@@ -99,14 +99,13 @@ def nonlinear(function: Callable[[Any], Any], layout: Layout) -> Nonlinear:
     size = sum(value.size for value in program.outputs)
     if not size or not involved.size:
         raise ValueError("The function returns nothing that depends on the parameters.")
-    return Nonlinear(_OfParams(program, layout), involved, size)
+    return Nonlinear(_OfParams(program, layout), involved, size, is_positive(program))
 
 
 def curved(expressions: Sequence[Expression], layout: Layout) -> Nonlinear:
     """The quantity with a value for each expression, less its constant."""
     vector = Layout.vector(layout.names)
-    quantity = nonlinear(lambda theta: [each.varying(theta) for each in expressions], vector)
-    return replace(quantity, positive=len(expressions) == 1 and expressions[0].is_exponential)
+    return nonlinear(lambda theta: [each.varying(theta) for each in expressions], vector)
 
 
 def _indexed_by_name(layout: Layout) -> str:
@@ -141,7 +140,7 @@ def _component(whole: Nonlinear, element: int) -> Nonlinear:
     involved = _positions_read(whole.function.program, element)
     if not involved.size:
         raise ValueError(f"Value {element} of the function depends on no parameter.")
-    return replace(_combine([whole], [element]), involved=involved)
+    return replace(_combine([whole], [element]), involved=involved, positive=whole.positive)
 
 
 def _leaves_as_written(value: Any) -> list[Array]:

@@ -44,7 +44,7 @@ class Predictor:
         if not len(matrix):
             raise ValueError("The new data have no rows.")
         shift = self._offset(offset, table, len(matrix))
-        labels = getattr(data, "index", None) if is_frame(data) or table is None else None
+        labels = getattr(data, "index", None) if not isinstance(data, Mapping) else None
         has_index = hasattr(labels, "tolist") and len(labels) == len(matrix)  # type: ignore[arg-type]
         names = tuple(map(str, labels if has_index else range(len(matrix))))  # type: ignore[arg-type]
         cells = matrix, shift[:, None]
@@ -64,16 +64,20 @@ class Predictor:
         """The columns by name, or None where they go by position."""
         if isinstance(data, Mapping) or is_frame(data):
             table = {str(name): values for name, values in columns_of(data).items()}
-        elif has_labels(data) and (self.recipe is not None or len(self.columns) > 1):
-            table = {str(name): value for name, value in data.items()}  # one row of a frame
+        elif hasattr(data, "keys"):  # a Series, which is a row or else the only column
+            table = {str(name): value for name, value in data.items()}
+            needed = self.columns if self.recipe is None else self.recipe.variables
+            if len(needed) == 1 and needed[0] not in table:
+                table = {needed[0] if data.name is None else str(data.name): data}
+            elif not has_labels(data):
+                return None
         else:
             return None
         unnamed = self.columns == tuple(f"x{j}" for j in range(len(self.columns)))
         if self.recipe is None and unnamed and not table.keys() & {*self.columns}:
             return table if isinstance(data, Mapping) else None
         # A single value stands for a column of them.
-        single = {k for k, x in table.items() if np.isscalar(x) or getattr(x, "ndim", 1) == 0}
-        single |= {k for k, x in table.items() if x is None}
+        single = {k for k, x in table.items() if np.isscalar(x) or not np.iterable(x)}
         lengths = (len(x) for k, x in table.items() if k not in single and hasattr(x, "__len__"))
         length = next(lengths, 1)
         return {k: [x] * length if k in single else x for k, x in table.items()}

@@ -75,11 +75,16 @@ class Recipe:
         key = str(groups), pickle.dumps(learnt), *held
         return cls(key, terms, factors, cells, scope, evaluator.state)
 
+    @property
+    def variables(self) -> list[str]:
+        """The columns that new rows need."""
+        return list(dict.fromkeys(x for factor in self.factors.values() for x in factor.variables))
+
     def matrix(self, table: Mapping[str, Any] | None, columns: Sequence[str]) -> np.ndarray:
         """These columns of the matrix, for a table of new rows."""
-        names = dict.fromkeys(x for factor in self.factors.values() for x in factor.variables)
+        names = self.variables
         if table is None:
-            raise TypeError(f"A formula's new rows are a DataFrame or a dict of {list(names)}.")
+            raise TypeError(f"A formula's new rows are a DataFrame or a dict of {names}.")
         for name, factor in self.factors.items():
             self._refuse_other_rows(name, factor)
         if missing := [name for name in names if name not in table]:
