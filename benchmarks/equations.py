@@ -19,7 +19,8 @@ def jobs() -> Iterator[Job]:
     for shape in [(50, 1), (200, 3), (1000, 5)]:
         yield _bootstrap(*shape)
     yield _profile()
-    yield _dual()
+    yield _dual(700_000, 8, 3)
+    yield _dual(10**6, 10, 2)
 
 
 def _bootstrap(n: int, r: int) -> Job:
@@ -78,7 +79,7 @@ def profile_test(data: Any) -> Any:
     return fit.test({"b1": 1.0, "b2": 0.5}).statistic
 
 
-def _dual() -> Job:
-    x = np.random.default_rng(0).normal(size=(10**6, 10))
-    peer = Peer("melt", "`el_mean`", "chisq(el_mean(x, par = rep(0, 10)))", {"x": x})
-    return Job("`solve_dual`, 10⁶ × 10", lambda: el.solve_dual(x).statistic, peer, target=2)
+def _dual(n: int, size: int, target: float) -> Job:
+    x = np.random.default_rng(0).normal(size=(n, size))
+    peer = Peer("melt", "`el_mean`", "chisq(el_mean(x, par = rep(0, ncol(x))))", {"x": x})
+    return Job(f"`solve_dual`, {n:,} × {size}", lambda: el.solve_dual(x).statistic, peer, target)

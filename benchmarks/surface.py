@@ -123,11 +123,14 @@ _QUESTIONS: dict[str, Callable[[el.Fit, float], Any]] = {
 
 
 def report() -> Iterator[str]:
-    for title, cell in [("Eager", _eager), ("In `simulate`", _simulated)]:
+    for title, cell, sizes in [
+        ("Eager", _eager, _SIZES),
+        ("In `simulate`", _simulated, _SIZES[:1]),
+    ]:
         yield row(title, "n", *(f"`{question}`" for question in _QUESTIONS))
         yield row("---", *["--:"] * (1 + len(_QUESTIONS)))
         for model in _MODELS:
-            for n in _SIZES:
+            for n in sizes:
                 forget_programs()
                 yield row(f"`{model.name}`", f"{n:,}", *(cell(model, q, n) for q in _QUESTIONS))
         yield ""
