@@ -143,6 +143,11 @@ def test_a_censoring_as_another_enters_leaves_no_gap():
     assert censored.kaplan_meier(**GAPPED)(778) == 0.5
 
 
+def test_a_gap_in_the_tail_does_not_touch_the_median():
+    late = censored.quantile(np.r_[TIME, 1200], np.r_[EVENT, 1], 0.5, entry=np.r_[0 * TIME, 1100])
+    assert_allclose(late.confint().pieces, censored.quantile(TIME, EVENT, 0.5).confint().pieces)
+
+
 def test_a_predictor_that_is_only_a_function_of_time_is_refused():
     late = TIME > 50
     time, entry = np.r_[np.minimum(TIME, 50), TIME[late]], np.r_[0 * TIME, 50 + 0 * TIME[late]]

@@ -84,6 +84,7 @@ CASES = {
     "quantile": Case(lambda: el.quantile(Y, [0.3, 0.6]), False),
     "tilts": Case(density_ratio),
     "drm quantiles": Case(lambda: density_ratio().quantiles([(0, 0.5), (1, 0.5)]), False),
+    "functional": Case(lambda: el.censored.incidence(TIME, EVENT * (1 + (Y > 2)), [0.5, 1.2])),
     "explicit": Case(lambda: make_fit(LogRates.of(WAITS), Layout.vector(("a", "b")), rows=N)),
 }
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jax.random import exponential, normal
 
 import eljax as el
 from eljax.studies import censoring, quantiles, regression
-from validation import slow
+from validation import functionals, slow
 
 TOLERANCE = 1e-4
 
@@ -206,12 +207,23 @@ def poisson(n):
     )
 
 
+def _functional(model, n):
+    """One of `validation.functionals`, judged by SLSQP on the primal."""
+    return Design(
+        lambda key: model.draw(key, n),
+        lambda data: {"profile": model.fit(*data).test({0: model.truth})},
+        lambda data, tests: {"profile": model.judge(data, tests["profile"])},
+    )
+
+
 _STUDIES = section_41, one_slope, section_42, earnings
 MODELS = {f.__name__: f for f in (*_STUDIES, mean, two_means, variance, correlation, lm, poisson)}
+MODELS |= {name: partial(_functional, model) for name, model in functionals.MODELS.items()}
 DESIGNS = (
     *("section_41:200", "section_41:2000", "section_42:1000", "earnings:100", "earnings:200"),
     *("mean:10", "two_means:10", "variance:10", "lm:15", "poisson:30", "correlation:20"),
     *("section_41:10", "one_slope:10", "section_42:20", "earnings:30"),
+    *(f"{name}:20" for name in functionals.MODELS),
 )
 
 

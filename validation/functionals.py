@@ -1,9 +1,12 @@
 """Functionals for the tables of sizes and of failures, with a general optimiser to judge them.
 
+`python -m validation.functionals` compares their coverage in small samples with Wald's.
+
 Each is written again here in NumPy, from its definition, with n × n matrices. They take a stack of
 complex masses, so that one call gives SciPy's SLSQP an exact Jacobian by the complex step.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -117,6 +120,8 @@ class Model(NamedTuple):
 
     def judge(self, data, test, value=None):
         """The optimiser's statistic. Where that is higher, eljax's masses are one more start."""
+        if not test.ok:
+            return np.nan
         value, n = self.truth if value is None else value, len(data[0])
         nuisance = np.nan_to_num(test.theta[1:])
 
@@ -206,3 +211,36 @@ MODELS = {
         lambda w, time, event, entry: 1 - kaplan_meier(w, time, event, entry) @ (time <= 0.7),
     ),
 }
+
+
+def late_median(key, n):
+    time, event, entry = _late(key, n)
+    return el.censored.quantile(time, event, 0.5, entry=entry)
+
+
+def start_stop(key, n):
+    """Each subject has two rows, which meet at half its time, and is in one of two groups."""
+    time, event, X = _hazards(key, n)
+    entry, group = jnp.append(0 * time, time / 2), np.arange(2 * n) % n % 2
+    rows = jnp.append(time / 2, time), jnp.append(event & False, event), jnp.tile(X, (2, 1))
+    return el.censored.cox(*rows, entry=entry, by=group, cluster=np.arange(2 * n) % n)
+
+
+def main() -> None:
+    """An interval covers where the test of the truth accepts. A sample that fails counts apart."""
+    print("| Model | n | Profile | Wald | Refused or failed |\n|---|--:|--:|--:|--:|")
+    for name, n in ("auc", 50), ("gini", 50), ("spearman", 30), ("censored.cox", 50):
+        model = MODELS[name]
+
+        def analysis(data, model=model):
+            fit = model.fit(*data)
+            return [fit.test({0: model.truth}, method=method) for method in ("profile", "wald")]
+
+        draw = functools.partial(model.draw, n=n)
+        tests = el.simulate(analysis, draw, 10_000, seed=0, on_failure="keep", progress=False)
+        covered = (f"{100 * np.mean(test.pvalue[tests[0].ok] > 0.05):.1f}%" for test in tests)
+        print(f"| {name} | {n} |", " | ".join(covered), f"| {np.sum(~tests[0].ok)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -16,6 +16,7 @@ from scipy.special import ndtri
 
 import eljax as el
 from eljax.studies import censoring
+from validation import functionals
 
 BASIC = ("profile", "wald")
 PLUGIN = (*BASIC, "plugin")
@@ -239,6 +240,9 @@ NULLS = {
     "censored.survival": _censored(el.censored.survival, [[0.5, 1.5]], np.exp([-0.5, -1.5])),
     "censored.quantile": _censored(el.censored.quantile, [0.5], [np.log(2)], BASIC),
     "censored.fit": _censored(censored_moments, [], {"mean": -np.expm1(-1.0)}, BASIC),
+    **{name: Null(x.sampled, {0: x.truth}) for name, x in functionals.MODELS.items()},
+    "censored.cox, start and stop": Null(functionals.start_stop, {0: 0.5}),
+    "censored.quantile, entry": Null(functionals.late_median, [np.log(2)]),
     "drm, with an intercept": Null(drm, {0: -0.125, 1: 0.5}),
     "drm, test_equal()": _each(drm, "test_equal", shift=0.0, scale=1.0),
     "drm, quantiles": _each(

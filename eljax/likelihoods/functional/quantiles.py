@@ -118,15 +118,26 @@ class CurveQuantiles(OneGrid):
 
 @compiled
 def fit_curve_quantiles(
-    risks: RiskSets, time: Array, units: Units, q: Array, settings: Settings, status: Array
+    risks: RiskSets,
+    time: Array,
+    gap: Array,
+    units: Units,
+    q: Array,
+    settings: Settings,
+    status: Array,
 ) -> tuple[CurveQuantiles, Array]:
-    """The likelihood, and the survival curve. `status` is the input's own."""
-    size = len(time)
+    """The likelihood, and the survival curve. `status` is the input's own.
+
+    The follow-up ends at a `gap` in the risk set, and the quantiles must lie before that.
+    """
+    size, risks = len(time), replace(risks, event=risks.event & (time <= gap))
     ranks = jnp.nonzero(totals(1.0 * risks.event, risks.exits), size=size, fill_value=size)[0]
     values = jnp.append(jnp.sort(time), jnp.inf)[ranks]
-    cuts = jnp.pad(jnp.minimum(ranks + 1, size), (2, 0))
-    fit = _fit(CurveQuantiles(risks, units, values, cuts, q, settings, time.max()))
-    unreached = first_status((~jnp.isfinite(fit.estimate).all(), Status.NOT_ESTIMABLE))
+    cuts, end = jnp.pad(jnp.minimum(ranks + 1, size), (2, 0)), jnp.minimum(time.max(), gap)
+    fit = _fit(CurveQuantiles(risks, units, values, cuts, q, settings, end))
+    least, greatest = quantile_range(fit, fit.fitted_state()).max(1)
+    late = ~jnp.isfinite(least) | (jnp.isfinite(gap) & (greatest >= gap))
+    unreached = first_status((late, Status.NOT_ESTIMABLE))
     fit = replace(fit, solution=fit.solution._replace(status=worst(unreached, status)))
     return fit, 1 - fit.fitted_state().cdf
 

@@ -9,7 +9,7 @@ from eljax.base.status import Status, worst
 from eljax.inference.fit import Fit
 from eljax.inference.hypotheses.layout import Layout
 from eljax.inputs.functionals import Keywords, as_fit, shows_keywords
-from eljax.inputs.lifetimes import read_lifetimes
+from eljax.inputs.lifetimes import after_gap, read_lifetimes
 from eljax.inputs.quantiles import read_levels
 from eljax.likelihoods.functional.quantiles import fit_curve_quantiles
 from eljax.likelihoods.survival.quantiles import fit_censored_quantiles
@@ -36,13 +36,13 @@ def quantile(
     q, labels, status = read_levels(q)
     layout = Layout.vector([f"quantile[{label}]" for label in labels])
     lifetimes = read_lifetimes(time, event, entry, options)
-    checked, status = lifetimes.checked, worst(status, lifetimes.status_up_to())
+    checked, status, gap = lifetimes.checked, worst(status, lifetimes.status), lifetimes.gap()
     likelihood: Any
     if lifetimes.is_plain:
         likelihood = fit_censored_quantiles(lifetimes.sample, q, checked.options.settings, status)
         curve = likelihood.survival
     else:
-        rows = lifetimes.risks(), checked["time"], checked.units
+        rows = lifetimes.risks(), checked["time"], gap, checked.units
         likelihood, curve = fit_curve_quantiles(*rows, q, checked.options.settings, status)
     causes = {}
     if not is_traced(likelihood) and np.asarray(likelihood.solution.status):
@@ -52,4 +52,6 @@ def quantile(
             f"Kaplan–Meier curve ends at a survival of {1 - reached:.4g}. Ask for a `q` of at "
             f"most {np.floor(reached * 1e4) / 1e4:g}, or use `el.censored.restricted_mean`"
         )
+        if gap < np.inf:
+            causes[Status.NOT_ESTIMABLE] = f"the quantile is not estimable: {after_gap(gap)}"
     return as_fit(checked, likelihood, layout, causes)

@@ -29,7 +29,7 @@ from eljax.solvers.settings import Settings
 from eljax.solvers.shapes import CovRoot, Matrix, Parameters, Scalar, Vector
 
 # Where the constraints add less than this share to the likelihood's Hessian, one search is enough.
-# Of 1,100 tests on 15 and 40 rows, the 32 with a better rival all had more than 0.7.
+# Of 1,800 far tests on 15 to 150 rows, the 46 with a better rival all had more than 0.6.
 _CURVED = 0.45
 # A round has this many starts for each unit of that curvature, within the next two bounds. While
 # new optima turn up, it goes on to the last.
