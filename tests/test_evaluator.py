@@ -173,9 +173,9 @@ def test_all_pairs_of_rows_are_not_stored(compilations):
 def test_a_loop_may_give_random_keys():
     def draws(x):
         keys = lax.map(jax.random.key, x)
-        return jax.vmap(jax.random.uniform)(keys)
+        return keys, jax.vmap(jax.random.uniform)(keys)
 
-    assert_allclose(compiled(draws)(np.arange(2)), jax.jit(draws)(np.arange(2)))
+    assert_allclose(compiled(draws)(np.arange(2))[1], jax.jit(draws)(np.arange(2))[1])
 
 
 @pytest.mark.own_path

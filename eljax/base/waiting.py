@@ -58,7 +58,7 @@ def wait_for(results: Any) -> float:
     began = last = time.monotonic()
     with clock() as running:
         for leaf in jax.tree.leaves(results):
-            while isinstance(leaf, jax.Array) and not leaf.is_ready():
+            while hasattr(leaf, "is_ready") and not leaf.is_ready():  # A random key has none.
                 time.sleep(min((last - began) / 50, 0.1))
                 now = time.monotonic()
                 running.add(now - last)
