@@ -71,6 +71,8 @@ def shapes(a):
     ]
     parts = jnp.split(a, [1, 1, 3], 1), jnp.unstack(a), jnp.tile(a, (2, 1)), jnp.stack([a, -a], 1)
     spread = jnp.broadcast_to(a[0, :, None], (2, 4, 3))
+    if jax.__version_info__ >= (0, 12):  # Before that, the axes had to be in order.
+        parts += (lax.broadcast_in_dim(a[:3], (4, 2, 3), (2, 0)),)
     return padded, parts, a[::-1, 1::2], lax.reshape(a, (2, 8), (1, 0)), spread.sum(0), spread + 1
 
 
@@ -121,6 +123,7 @@ def densities(a):
     special, stack = jax.scipy.special, jnp.stack([a @ a.T, -a @ a.T])
     waves = jax.value_and_grad(lambda a: abs(jnp.exp(1j * a).mean(0) / (a[0] + 2j)).sum())(a)
     gamma = jax.vmap(jax.grad(special.digamma))(abs(a[0])), special.betainc(2.0, 3.0, a**2 / 9)
+    gamma += special.log_ndtr(20 * a), jax.grad(lambda a: jnp.tanh(a).sum())(a), jnp.log2(a)
     many = jnp.select([a > k / 30 for k in range(70, 0, -1)], list(range(70)))
     return waves, gamma, many, jnp.linalg.cholesky(stack), special.i0e(a), lax.complex(a, 1.0).imag
 

@@ -43,10 +43,14 @@ def _while(eqn: Any, condition: Body, body: Body, meter: Meter, *operands: Any) 
 
 
 def _scan(eqn: Any, body: Body, meter: Meter, *operands: Any) -> Sequence[Any]:
-    fixed, carried, length = (eqn.params[k] for k in ("num_consts", "num_carry", "length"))
+    params = eqn.params
+    if "ft_in" in params:  # Newer versions of JAX have a tree in place of the counts.
+        fixed, carried, _ = map(len, params["ft_in"].unpack())
+    else:
+        fixed, carried = params["num_consts"], params["num_carry"]
     state: Sequence[Any] = operands[fixed : fixed + carried]
     stacks = [np.empty(v.aval.shape, v.aval.dtype) for v in eqn.outvars[carried:]]
-    for k in range(length)[:: -1 if eqn.params["reverse"] else 1]:
+    for k in range(params["length"])[:: -1 if params["reverse"] else 1]:
         items = (x[k] for x in operands[fixed + carried :])
         results = body()(meter, *operands[:fixed], *state, *items)
         state = results[:carried]

@@ -30,6 +30,11 @@ _PLAIN: dict[str, Function] = {
     **{name: getattr(np, own) for name, own in _UFUNCS.items()},
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
+    "log2": np.log2,
+    "one_minus_square": lambda x: (1 - x) * (1 + x),
+    "polynomial": lambda x, *terms: functools.reduce(
+        lambda total, term: total * x + term, terms[-2::-1], terms[-1] * np.ones_like(x)
+    ),
     "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
     # Sorting's comparisons, in which NaN is the largest number.
     "lt_to": lambda a, b: (a < b) | ((b != b) & (a == a)),

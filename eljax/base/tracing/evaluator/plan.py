@@ -20,6 +20,7 @@ from eljax.base.tracing.evaluator.control import CONTROL, Meter, OverBudget, bra
 from eljax.base.tracing.evaluator.elementwise import Function, elementwise, masked
 from eljax.base.tracing.evaluator.indexing import by_index
 from eljax.base.tracing.evaluator.matrices import on_matrices, product
+from eljax.base.tracing.jaxprs import expansion, is_high_level
 
 # Seconds that a NumPy call takes, each cell that it touches, and each term of a matrix product.
 # The last is only the part that compiling would save.
@@ -34,7 +35,9 @@ _MOST_CELLS = 2**24
 _LARGE = 2**11
 _NUMPY_TYPES = frozenset(map(np.dtype, [*"?bBhHiIqQfdFD", jax.dtypes.float0]))
 _BODIES = {"jit": "jaxpr", "checkpoint": "jaxpr", "remat2": "jaxpr", "custom_vmap_call": "call"}
-_BODIES |= dict.fromkeys(["custom_jvp_call", "custom_vjp_call", "closed_call"], "call_jaxpr")
+_BODIES |= dict.fromkeys(
+    ["custom_jvp_call", "custom_vjp_call", "closed_call", "eval_jaxpr"], "call_jaxpr"
+)
 _IDENTITIES = frozenset({"stop_gradient", "copy", "device_put", "optimization_barrier"})
 _VIEWS = frozenset({"transpose", "slice", "dynamic_slice", "squeeze", "reshape", "rev", "split"})
 
@@ -160,6 +163,8 @@ class _Graph:
         name, output = eqn.primitive.name, eqn.outvars[0].aval
         if name in _BODIES:
             return self.inline(eqn.params[_BODIES[name]], operands)
+        if is_high_level(eqn):
+            return self.inline(expansion(eqn), operands)
         if name == "cond" and operands[0].known is not None:
             return self.inline(branch(eqn.params["branches"], operands[0].known), operands[1:])
         if name == "custom_linear_solve":
@@ -201,12 +206,15 @@ class _Graph:
         if name == "convert_element_type" and eqn.invars[0].aval.dtype == output.dtype:
             return operands[0]
         if name == "broadcast_in_dim":
-            (value,) = operands
-            sizes = dict(zip(eqn.params["broadcast_dimensions"], value.shape, strict=False))
+            (value,), axes = operands, eqn.params["broadcast_dimensions"]
+            sizes = dict(zip(axes, value.shape, strict=False))
+            if value.shape and list(axes) != sorted(axes):
+                turn = operator.methodcaller("transpose", np.argsort(axes))
+                value = self._apply(turn, operands, tuple(sizes[k] for k in sorted(axes)), _CALL)
             shape = tuple(sizes.get(k, 1) for k in range(output.ndim))
             if value.shape in ((), shape):
                 return value
-            return self._apply(operator.methodcaller("reshape", shape), operands, shape, _CALL / 4)
+            return self._apply(operator.methodcaller("reshape", shape), [value], shape, _CALL / 4)
         if name == "reduce_sum" and operands[0].function is operator.mul:
             return self._summed_product(eqn, *operands[0].operands)
         if name == "mul" and output.dtype.kind == "f":
