@@ -197,6 +197,11 @@ def test_optima_on_kinks_and_beside_them():
     x = np.sort(X)
     fit = el.functional(lorenz, x)
 
+    # The estimate is itself on a kink, where q is anywhere between the two middle incomes.
+    middle = np.median(x)
+    influence = (middle / 2 - np.maximum(middle - x, 0) - fit.estimate * x) / x.mean()
+    assert_allclose(fit.se, influence.std() / 60**0.5, rtol=1e-6)
+
     def fixing(q, value):
         return slow.owen((q / 2 - np.maximum(q - x, 0) - value * x)[None, :, None])[0]
 

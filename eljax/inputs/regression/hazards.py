@@ -15,8 +15,6 @@ from eljax.inputs.options import ROW_KEYWORDS, Options
 
 # A formula needs a response. This one says only which rows have all their other columns.
 _RESPONSE = "(time, event)"
-# A predictor that spreads the log hazards this far was on its way to infinity.
-_DIVERGED = 12.0
 
 
 def read_predictors(
@@ -84,17 +82,16 @@ def _from_formula(
     return matrices["X"][:, int(baseline) :], labels["X"][int(baseline) :]
 
 
-def diagnose_cox(x: np.ndarray, names: list[str], theta: np.ndarray, grouped: bool) -> None:
-    """Raise on the centred predictors, or on the coefficients at which the search stopped."""
+def diagnose_cox(x: np.ndarray, names: list[str], diverging: np.ndarray, grouped: bool) -> None:
+    """Raise on the centred predictors, or on coefficients that are `diverging`."""
     for name in np.array(names)[~x.any(0)]:
         raise ValueError(
             f"`{name}` is constant{' within each group of `by`' * grouped}, so the baseline hazard "
             "absorbs it. Drop it: Cox's model has no intercept."
         )
     refuse_collinear(x, names, "predictors, less their means,")
-    spreads = np.abs(np.nan_to_num(theta)) * np.ptp(x, axis=0)
-    if spreads.max() > _DIVERGED:
-        culprits = np.array(names)[spreads > max(_DIVERGED, spreads.max() / 10)]
+    if diverging.any():
+        culprits = np.array(names)[diverging]
         raise ValueError(
             f"The partial likelihood is monotone: it keeps rising as the coefficient of "
             f"{quoted(culprits)} goes to infinity, or so far that rounding hides the top. That "

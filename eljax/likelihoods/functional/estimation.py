@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from eljax.base.compiled import compiled
 from eljax.base.pytree import Array, record
 from eljax.base.status import Status, first_status, nan_unless_ok
 from eljax.likelihoods.base import Solution
 from eljax.likelihoods.functional.base import Functional, Statistic, row_masses
 from eljax.likelihoods.moments.units import Units
+from eljax.solvers.functional.bundle import nudge
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import dot, root_from_rows
 from eljax.solvers.profile.problem import Rivals
@@ -40,10 +40,17 @@ class _Linearised:
     influence: Array | None = None
 
     def influence_at(self, theta: Array) -> Array:
-        """The equations' derivative in each unit's count, by a reverse pass for each of them."""
+        """The equations' derivative in each unit's count, by a reverse pass for each of them.
+
+        On a kink it is the mean of those on two sides.
+        """
         units = self.units
         slopes = jax.jacrev(lambda z: self.functional(theta, row_masses(units, z)))
-        return slopes(jnp.zeros(len(units.counts))) / jnp.where(units.counts > 0, units.counts, 1.0)
+        if self.functional.may_kink:
+            found = jax.vmap(slopes)(jnp.array([[-1], [1]]) * nudge(len(units.counts))).mean(0)
+        else:
+            found = slopes(jnp.zeros(len(units.counts)))
+        return found / jnp.where(units.counts > 0, units.counts, 1.0)
 
     def moments(self, theta: Array) -> tuple[Array, Array]:
         influence = self.influence_at(frozen(theta)) if self.influence is None else self.influence
@@ -78,7 +85,6 @@ def estimate(functional: Functional, units: Units, start: Array, settings: Setti
     return Estimate(solution, nan_unless_ok(status, true_cov_root), rivals)
 
 
-@compiled
 def last_iterate(functional: Functional, units: Units, start: Array, settings: Settings) -> Array:
     """Where the search for a unique root stops, which may say why it failed."""
     model = _Linearised(functional.among(row_masses(units) > 0), units)

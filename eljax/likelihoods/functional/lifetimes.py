@@ -12,18 +12,23 @@ from eljax.base.pytree import Array, namespace, record, replace, static
 from eljax.base.status import Status, first_status, worst
 from eljax.likelihoods.base import forwarded
 from eljax.likelihoods.functional.base import Functional, Statistic
+from eljax.likelihoods.functional.estimation import last_iterate
 from eljax.likelihoods.functional.likelihood import CAUSES, FunctionalLikelihood
 from eljax.likelihoods.functional.ranks import at, count_smaller, from_the_end, totals
 from eljax.likelihoods.functional.risk_sets import RiskSets
+from eljax.likelihoods.moments.units import Units
 from eljax.likelihoods.survival.sample import CensoredSample
 from eljax.likelihoods.survival.tails import TailChecked, leftover_place, place_leftover
 from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import cross, dot, eliminate, whiten
+from eljax.solvers.settings import Settings
 
 # A risk set is a difference of two running sums. Below this share of them, it has no three digits.
 _CANCELLED = 1e-13
 # The information is a difference of second moments. Below this share of them, it is rounding.
 _UNINFORMED = 1e-10
+# A predictor that spreads the log hazards this far in a failed search is what made it fail.
+_DIVERGED = 12.0
 
 
 class _OfLifetimes(Functional):
@@ -178,3 +183,11 @@ class PartialScore(_OfLifetimes):
         later = from_the_end(totals(exposures, risks.exits))
         informed = (pivots * jnp.abs(jnp.diagonal(information)) > _UNINFORMED).all()
         return informed & (~risks.dying | (at_risk > _CANCELLED * later)).all()  # type: ignore[no-any-return]
+
+
+@compiled
+def diverging(score: PartialScore, units: Units, settings: Settings) -> Array:
+    """Which coefficients were on their way to infinity when the search for them stopped."""
+    theta = last_iterate(score, units, jnp.zeros(len(score.x)), settings)
+    spreads = jnp.abs(jnp.nan_to_num(theta)) * jnp.ptp(score.x, axis=1)
+    return spreads > jnp.maximum(_DIVERGED, spreads.max() / 10)

@@ -13,8 +13,7 @@ from eljax.inputs.functionals import Keywords, as_fit, fit_to, shows_keywords
 from eljax.inputs.lifetimes import tail_notes
 from eljax.inputs.regression.designs import callers_variables
 from eljax.inputs.regression.hazards import diagnose_cox, read_predictors
-from eljax.likelihoods.functional.estimation import last_iterate
-from eljax.likelihoods.functional.lifetimes import AcceleratedFailure, PartialScore
+from eljax.likelihoods.functional.lifetimes import AcceleratedFailure, PartialScore, diverging
 
 _UNINFORMED = (
     "a coefficient is not identified. Each predictor must vary among those at risk when events "
@@ -62,8 +61,8 @@ def cox(
     score = PartialScore.of(lifetimes.risks(group), checked["X"], codes, counts)
     likelihood = fit_to(checked, score, start, lifetimes.status)
     if not is_traced((status := likelihood.solution.status, score)) and not is_ok(to_host(status)):
-        theta = np.asarray(last_iterate(score, checked.units, start, likelihood.settings))
-        diagnose_cox(np.asarray(score.x).T[counts > 0], names, theta, group is not None)
+        lost = np.asarray(diverging(score, checked.units, likelihood.settings))
+        diagnose_cox(np.asarray(score.x).T[counts > 0], names, lost, group is not None)
     causes = dict.fromkeys((Status.SINGULAR, Status.NOT_ESTIMABLE), _UNINFORMED)
     causes[Status.NOT_CONVERGED] = "the solver did not converge. Raise `max_steps`"
     return as_fit(checked, likelihood, Layout.vector(names), causes)

@@ -10,12 +10,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from eljax.solvers.functional.quadratic import Tangent
+from eljax.solvers.functional.quadratic import Tangent, scattered
 from eljax.solvers.linalg import cross, dot
 from eljax.solvers.shapes import Matrix, Scalar, Vector
 
 # So many points are remembered, and their mixture is found by so many exchanges between two.
 _REMEMBERED, _EXCHANGES = 6, 12
+
+
+def nudge(size: int) -> Vector:
+    """A move of the log masses that is too small to matter, and large enough to leave a kink.
+
+    Equal masses often lie on one, as where half of an even number of rows have half the mass.
+    Rounding there decides each comparison apart, and autodiff gives the slope of neither side.
+    """
+    return 1e-8 * (scattered(size, jnp.zeros(())) - 0.5)
 
 
 class Bundle(NamedTuple):

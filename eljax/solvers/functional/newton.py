@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from eljax.base.pytree import Array
 from eljax.base.status import Status, first_status
-from eljax.solvers.functional.bundle import Bundle
+from eljax.solvers.functional.bundle import Bundle, nudge
 from eljax.solvers.functional.quadratic import Tangent, largest_eigenvalue, minimise_quadratics
 from eljax.solvers.linalg import cross, dot
 from eljax.solvers.shapes import CovRoot, Matrix, Parameters, Scalar, Vector
@@ -192,7 +192,9 @@ def solve_locally(
     def unfinished(carried: tuple[Optimum, Any]) -> Scalar:
         return (carried[0].status == Status.NOT_CONVERGED) & (carried[0].steps < limit)
 
-    bundle = Bundle.empty(constraints.size, len(counts)) if constraints.may_kink else None
+    bundle = None
+    if constraints.may_kink:
+        start, bundle = start + nudge(size), Bundle.empty(constraints.size, len(counts))
     found, _ = jax.lax.while_loop(unfinished, advance, (unsolved(start, directions), bundle))
     # A dead end may be the edge of what masses can reach, or only of this start's basin.
     solved = found.status == Status.CONVERGED
