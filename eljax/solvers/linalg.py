@@ -40,9 +40,9 @@ def dot(a: Array, b: Array) -> Array:
     return a @ b
 
 
-def inner(rows: Array, vector: Vector) -> Array:
-    """`rows @ vector`, where `vmap` will make matrices of both. Short ones are a fusable sum."""
-    return rows @ vector if vector.size > _FUSED_TERMS else (rows * vector).sum(-1)
+def inner(a: Array, b: Array) -> Array:
+    """Σ ab along the last axis. Of two long vectors, `vmap` then makes one matrix product."""
+    return a @ b if a.shape == b.shape == (a.size,) and a.size > _FUSED_TERMS else (a * b).sum(-1)
 
 
 def cross(a: Matrix, b: Matrix) -> Matrix:
