@@ -29,7 +29,7 @@ def failure_code(result: Any, marked: Array) -> Array:
 
 def has_status(node: Any) -> bool:
     """Whether it is one of eljax's results, and not a user's own tuple with such a field."""
-    return hasattr(node, "status") and hasattr(node, "ok")
+    return hasattr(node, "status") and hasattr(type(node), "ok")  # A result of shapes has no `ok`.
 
 
 def are_inner(results: Any) -> list[bool]:
