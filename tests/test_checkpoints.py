@@ -174,6 +174,23 @@ def test_a_folder_from_another_release_that_disagrees_is_refused_but_opens(tmp_p
     assert_array_equal(el.read_checkpoint(tmp_path)["result"], stored)
 
 
+def test_a_file_without_sketches_resumes_with_an_estimate_or_a_fit_in_args(tmp_path):
+    def shifted(x, _, shift, fit):
+        return x + shift + fit.estimate
+
+    args = 1.0, np.array([0.1, 0.2]), el.mean(np.arange(9.0))
+    expected = run(None, analysis=shifted, args=args)
+    # That release's estimate had other last bits, and its fit other leaves.
+    described = map(checkpoint._describe_argument, (1.0, np.nextafter(args[1], 1), 4.0))
+    write_version_1(tmp_path, expected[:6], args=list(described))
+    for other in ((2.0, *args[1:]), (1.0, args[1] + 1e-4, args[2])):
+        with pytest.raises(ValueError, match="other `args`"):
+            run(tmp_path, analysis=shifted, args=other)
+    assert_array_equal(run(tmp_path, analysis=shifted, args=args), expected)
+    assert_array_equal(times_computed(tmp_path), np.ones(10))
+    assert_array_equal(el.read_checkpoint(tmp_path)["result"], expected)
+
+
 def test_folders_that_cannot_be_used_say_why(tmp_path):
     with pytest.raises(ValueError, match="no checkpoint in"):
         el.read_checkpoint(tmp_path)
@@ -315,6 +332,14 @@ class Fitted:
     inner: dict
     status: int = 0
     ok = True
+
+
+def test_results_that_a_release_computes_differently_are_refused(tmp_path, release):
+    release("old")
+    run(tmp_path, analysis=el.mean)
+    release("new")
+    with pytest.raises(ValueError, match=r"come out differently.*`start` the new run"):
+        run(tmp_path, analysis=lambda x: el.mean(2 * x))
 
 
 def test_a_release_may_change_the_inner_leaves_of_a_result(tmp_path, release):

@@ -20,6 +20,7 @@ from eljax.base.tracing.program import Program
 from eljax.batch.checkpoints.header import Leaf, differ, leaves_of
 from eljax.batch.checkpoints.journal import Journal, Writer, journals
 from eljax.batch.checkpoints.replay import replayed_leaves
+from eljax.batch.failures import has_status
 from eljax.batch.passes import Runner
 from eljax.batch.pool import Store
 from eljax.batch.rounding import sketch
@@ -47,6 +48,7 @@ class Checkpoint:
             "program": program.fingerprint(),
             "sketches": {"args": _sketch_arguments(args), "program": sketch(contents_of(program))},
         }
+        self._given = list(map(_describe_argument, _given_arguments(args)))
         # For each file that was found to be from this run, the leaves that are still good.
         self._usable: dict[Path, list[Leaf]] = {}
 
@@ -92,10 +94,14 @@ class Checkpoint:
 
         rounded = any(journal.header[field] != self._header[field] for field in ("args", "program"))
 
+        # Without sketches, only results can tell an estimate's last bits from other numbers.
+        stored = iter(journal.header["args"])
+        unsure = "sketches" not in journal.header and all(each in stored for each in self._given)
+
         # Other software traces the same functions to another program, so only results can tell.
         if differs("seed"):
             other = "another seed"
-        elif differs("args"):
+        elif differs("args") and not unsure:
             other = "other `args`"
         elif differs("leaves") and not differs("software"):
             other = "another analysis, whose results have other names, shapes or types"
@@ -104,16 +110,27 @@ class Checkpoint:
         elif not (differs("software") or rounded or self._calls_python):
             return journal.leaves
         elif (usable := replayed_leaves(journal, runner, leaves_of(self._header))) is None:
-            other = "another analysis or sampler: its replicates come out differently now"
+            cause = "other `args`" if differs("args") else "another analysis or sampler"
+            other = f"{cause}: its replicates come out differently now"
         else:
             return usable
-        if differs("software"):
-            versions = ", ".join(f"{k} {v}" for k, v in journal.header["software"].items())
-            other += f" (it was written by {versions})"
-        raise ValueError(
+        message = (
             f"The checkpoint in {self._folder} is from a run with {other}. Give this run a "
             "folder of its own. `el.read_checkpoint` still opens that one."
         )
+        if differs("software"):
+            versions = ", ".join(f"{k} {v}" for k, v in journal.header["software"].items())
+            message += (
+                f" It was written by {versions}. If the call is the same, the upgrade has changed "
+                "its numbers: to keep the stored replicates, `start` the new run after them."
+            )
+        raise ValueError(message)
+
+
+def _given_arguments(args: Any) -> list[Any]:
+    """Those that no release computes differently: not eljax's results, nor arrays of floats."""
+    leaves = [leaf for leaf in jax.tree.leaves(args, is_leaf=has_status) if not has_status(leaf)]
+    return [leaf for leaf in leaves if not (np.ndim(leaf) and leaf.dtype == float)]
 
 
 def _describe_argument(leaf: Any) -> str:

@@ -62,12 +62,14 @@ def read_checkpoint(folder: str | os.PathLike[str]) -> dict[str, np.ndarray]:
 
 
 def _require_one_run(stored: list[Journal]) -> None:
-    """Programs and leaves can be compared only within one version of the software."""
-    first_of: dict[str, Journal] = {}
+    """Each field is compared among the files that describe it in the same way."""
+    first_of: dict[str | bool, Journal] = {}
     for journal in stored:
         alike = first_of.setdefault(str(journal.header["software"]), journal)
-        for other, fields in ((stored[0], ("seed", "args")), (alike, ("program", "leaves"))):
-            if any(differ(journal.header, other.header, field) for field in fields):
+        sketched = first_of.setdefault("sketches" in journal.header, journal)
+        others = {"seed": stored[0], "args": sketched, "program": alike, "leaves": alike}
+        for field, other in others.items():
+            if differ(journal.header, other.header, field):
                 raise ValueError(
                     f"{journal.path} and {other.path} are from different runs. Move one of them "
                     "to a folder of its own."
