@@ -129,9 +129,23 @@ def test_the_truth_in_every_form_and_a_region():
     assert (table.bias.abs() < 3 * table.bias_se).sum() == 12
     assert_allclose(table.area.dropna(), np.pi * 5.99 / 40, rtol=0.1)
     assert runs.summary(truth={names[1]: 3}).bias.count() == 6
-    for truth, message in [([1, 2, 3], "3 values"), ("shit", "none of"), ({"a": 1}, "none of")]:
+    assert runs.summary(truth=[np.nan, 3]).equals(runs.summary(truth={names[1]: 3}))
+    assert runs.summary(truth=lambda shift: {"mean": [shift, 3]}).equals(table)
+    wrong = [([1, 2, 3], "3 values"), ("shaft", "none of"), (lambda: {"a": 1}, "none of")]
+    for truth, message in wrong:
         with pytest.raises(ValueError, match=message):
             runs.summary(truth=truth)
+
+
+def test_levels_as_numpy_makes_them():
+    def sized(key, shape, effect):
+        return effect + jax.random.normal(key, shape)
+
+    grid = {"shape": list(zip(np.array([15]))), "effect": np.arange(-0.3, 0.05, 0.1)}
+    runs = el.sweep(wald, sized, grid, 199, seed=0)
+    assert 0 not in grid["effect"]
+    assert_allclose(runs.plot("effect", "adjusted").lines[0].get_ydata()[-1], 9 / 199)
+    plt.close("all")
 
 
 def test_gaps_empty_sets_and_exact_p_values():
@@ -191,6 +205,11 @@ def test_it_pickles_and_plots():
         ({"efect": [1.0]}, ValueError, "Neither"),
         ({"method": ["wald"]}, ValueError, "another name"),
         ({"effect": range(10**3), "n": range(10**3)}, ValueError, "fewer levels"),
+        (
+            {"options": {"args": (1, 2)}, "sampler": lambda *_, **__: 0},
+            TypeError,
+            r"wald\(\) takes",
+        ),
         ({"analysis": el.solve_dual}, TypeError, "must return a dict"),
         ({"analysis": lambda x: {"twice": wald(x)["Wald"] * 2}}, ValueError, "two tests"),
     ],

@@ -52,7 +52,7 @@ class Grid:
             raise ValueError(f"{unknown[0]!r} is no factor. Choose from {list(self.levels)}.")
         cell = []
         for name, levels in self.levels.items():
-            found = [k for k in levels if name not in labels or _is_same(k, labels[name])]
+            found = [k for k in levels if name not in labels or is_same(k, labels[name])]
             found = [k for k in found if k == labels.get(name)] or found
             if len(found) != 1:
                 given = f", not {labels[name]!r}" if name in labels else ""
@@ -62,11 +62,12 @@ class Grid:
 
     def named_by(self, function: Callable[..., Any], positional: int) -> list[str]:
         """The factors in a function's signature, after its first `positional` arguments."""
-        signature = inspect.signature(function)
-        given = signature.bind_partial(*range(positional)).arguments
-        if any(each.kind == each.VAR_KEYWORD for each in signature.parameters.values()):
-            return [name for name in self.levels if name not in given]
-        return [name for name in self.levels if name in signature.parameters.keys() - given.keys()]
+        parameters = inspect.signature(function).parameters
+        given = [k for k, each in parameters.items() if each.kind < each.VAR_POSITIONAL][
+            :positional
+        ]
+        takes_all = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        return [k for k in self.levels if k not in given and (takes_all or k in parameters)]
 
     def folder_name(self, cell: Cell) -> str:
         """One that stays the same when levels are added, or factors change places."""
@@ -96,6 +97,8 @@ def _read_levels(name: str, given: Any) -> dict[Any, Any]:
 
 
 def _plain(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_plain, value))
     is_scalar = isinstance(value, np.generic | np.ndarray | jax.Array) and value.shape == ()
     return value.item() if is_scalar else value
 
@@ -106,7 +109,7 @@ def _is_label(label: Any) -> bool:
     return label is None or (isinstance(label, str | int | float) and label == label)
 
 
-def _is_same(label: Any, asked: Any) -> bool:
+def is_same(label: Any, asked: Any) -> bool:
     """`np.linspace` makes 0.30000000000000004, and that is asked for as 0.3."""
     if isinstance(label, float) and isinstance(asked, int | float):
         return bool(np.isclose(label, asked, rtol=1e-12, atol=1e-15))

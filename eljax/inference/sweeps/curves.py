@@ -1,5 +1,6 @@
 """Drawing a column of a sweep's table along one factor."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ def draw_curves(
         ax = plt.subplots(*shape, sharex=True, sharey=True, figsize=size, layout="constrained")[1]
     else:
         varied, others = [*varied, *others], {}
-    is_numeric = all(isinstance(level, int | float) and np.isfinite(level) for level in levels)
+    is_numeric = all(isinstance(level, int | float) and math.isfinite(level) for level in levels)
     places = {level: level if is_numeric else j for j, level in enumerate(levels)}
     styles = list(_groups(table, varied))
     for panel, (title, rows) in zip(

@@ -1,6 +1,6 @@
 """What a method's replicates say of it, with Monte Carlo errors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from eljax.batch.failures import has_status
 from eljax.inference.calibration.references import Tabulated
 from eljax.inference.fit import Fit
+from eljax.inference.hypotheses.layout import Layout, has_labels, real_numbers
 from eljax.inference.results.intervals import Intervals
 from eljax.inference.results.regions import Region
 from eljax.inference.results.summary import Summary
@@ -95,9 +96,10 @@ def true_values(truth: Any, outcome: Any) -> dict[str, float]:
     if truth is None:
         return {}
     lists = [result.names for result in results_in(outcome) if hasattr(result, "names")]
-    if isinstance(truth, Mapping) or hasattr(truth, "to_dict"):
-        return {name: float(value) for name, value in truth.items()}
-    values = np.ravel(np.asarray(truth, float))
+    if has_labels(truth):
+        layout = Layout.of(truth := dict(truth.items()))
+        return dict(zip(layout.names, np.asarray(layout.flatten(truth)), strict=True))
+    values = np.ravel(real_numbers(truth, "`truth`"))
     if len(values) == 1:
         return {name: values[0] for names in lists for name in names}
     fitting = {tuple(names) for names in lists if len(names) == len(values)}
@@ -113,6 +115,7 @@ def measure(
     name: str | None, own: Evidence, null: Evidence | None, truths: dict[str, float], level: float
 ) -> dict[str, tuple[float, float]]:
     """Each measure that applies, over the replicates that did not fail, and its error."""
+    truths = {key: value for key, value in truths.items() if not np.isnan(value)}
     ok, found, truth = own.ok, {}, truths.get(name or "")
     if own.pvalue is not None:
         # A bootstrap's p-value of exactly 0.1 rejects, although 1 − 0.9 rounds to less.

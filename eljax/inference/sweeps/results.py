@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from eljax.base.status import is_ok
-from eljax.batch.grid import Cell, Grid
+from eljax.batch.grid import Cell, Grid, is_same
 from eljax.inference.calibration.references import check_level
 from eljax.inference.sweeps import measures
 from eljax.inference.sweeps.curves import draw_curves
@@ -60,8 +60,9 @@ class Sweep:
 
         Args:
             level: Tests reject at 1 − `level`.
-            truth: For `coverage`, `bias` and `rmse`: a number, a vector, a dict by quantity, the
-                name of a factor that holds one, or a function of the factors that it names.
+            truth: For `coverage`, `bias` and `rmse`: a number for all quantities, a vector in
+                their order, a dict by name or like `params`, the name of a factor that holds one
+                of those, or a function of the factors that it names.
             null: The labels at which the hypothesis is true, like `{"effect": 0.0}`. `adjusted`
                 is the power against the critical value that was simulated there.
         """
@@ -70,12 +71,13 @@ class Sweep:
         if null is not None and not (isinstance(null, Mapping) and null):
             raise TypeError(f"`null` must be a dict from factor to label, not {null!r}.")
         level, evidence = float(check_level(level)), functools.cache(self._evidence)
-        rows = []
+        rows, has_truth = [], False
         for cell, results in self._results.items():
             labels = self._grid.labels(cell)
             nulls = evidence(self._grid.find({**labels, **null})) if null else {}
             for method, about in evidence(cell).items():
                 truths = measures.true_values(self._truth(truth, cell), results[method])
+                has_truth |= bool(truths)
                 for name, own in about.items():
                     under_null = nulls.get(method, {}).get(name)
                     found = measures.measure(name, own, under_null, truths, level)
@@ -85,9 +87,7 @@ class Sweep:
                     for column, (value, error) in found.items():
                         row |= {column: value, f"{column}_se": error}
                     rows.append(row)
-        if isinstance(truth, Mapping) and not any(
-            {"coverage", "bias"} & row.keys() for row in rows
-        ):
+        if has_truth and not any({"coverage", "bias"} & row.keys() for row in rows):
             names = list(dict.fromkeys(row["quantity"] for row in rows))
             raise ValueError(f"`truth` names none of the quantities, which are {names}.")
         table = pd.DataFrame(rows)
@@ -114,7 +114,7 @@ class Sweep:
         levels = self._grid.levels
         if x not in levels:
             raise ValueError(f"{x!r} is no factor. Choose from {list(levels)}.")
-        if y == "adjusted" and null is None and 0 in levels[x]:
+        if y == "adjusted" and null is None and any(is_same(label, 0) for label in levels[x]):
             null = {x: 0}
         table = self.summary(level, truth, null)
         if y not in (drawn := [name for name in ("failed", *MEASURES) if name in table]):
