@@ -111,7 +111,11 @@ def test_a_failed_call_that_is_not_returned_fails_every_method():
     def pretested(x):
         return wald(jnp.where(el.mean(jnp.where(x[0] > 1, jnp.nan, x)).estimate > 0, x, -x))
 
-    assert (small(pretested).summary().failed > 10).all()
+    failed = small(pretested).summary().failed
+    assert (failed > 10).all()
+    # A NaN in a plain array is no account of it, and fails no other method.
+    table = small(lambda x: pretested(x) | {"padded": x * np.nan}).summary()
+    assert_array_equal(table.failed[table.method == "Wald"], failed)
 
 
 def test_the_truth_in_every_form_and_a_region():

@@ -37,7 +37,7 @@ def results_in(outcome: Any) -> list[Any]:
     return jax.tree.leaves(outcome, is_leaf=has_status)
 
 
-def succeeded(result: Any) -> Any:
+def _succeeded(result: Any) -> Any:
     """For each replicate, whether all of a result is an answer, or a plain array has no NaN."""
     ok = np.asarray(result.ok) if has_status(result) else ~np.isnan(result)
     return ok.reshape(len(ok), -1).all(1)
@@ -75,7 +75,7 @@ def gather_evidence(outcome: Any, sound: np.ndarray) -> dict[str | None, Evidenc
     for result in results_in(outcome):
         about = list(quantities(result))
         if not about:
-            sound = sound & succeeded(result)
+            sound = sound & _succeeded(result)
         elif np.size(result.status) > len(sound) * len(about):
             raise ValueError("A replicate has a stack of results. Return each under its own name.")
         for j, (name, fields) in enumerate(about):

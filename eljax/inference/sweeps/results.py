@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from eljax.base.status import is_ok
+from eljax.batch.failures import UNEXPLAINED_NAN, has_status
 from eljax.batch.grid import Cell, Grid, is_same
 from eljax.inference.calibration.references import check_level
 from eljax.inference.sweeps import measures
@@ -129,10 +130,11 @@ class Sweep:
         )
 
     def _evidence(self, cell: Cell) -> dict[Any, dict[str | None, Evidence]]:
-        results = self._results[cell]
+        results, status = self._results[cell], self._statuses[cell]
         # A failed call whose result was not returned may have spoilt any method.
-        shown = np.all(list(map(measures.succeeded, measures.results_in(results))), axis=0)
-        sound = is_ok(self._statuses[cell]) | ~shown
+        sound = is_ok(status) | (status == UNEXPLAINED_NAN)
+        for result in filter(has_status, measures.results_in(results)):
+            sound |= (result.status.reshape(len(status), -1) == status[:, None]).any(1)
         return {method: measures.gather_evidence(own, sound) for method, own in results.items()}
 
     def _truth(self, truth: Any, cell: Cell) -> Any:
