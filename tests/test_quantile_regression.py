@@ -40,6 +40,14 @@ def test_it_needs_no_start_and_tends_to_the_linear_programme(q):
     assert_allclose(el.rq(y, x, q).estimate[1], exact.x[1], atol=0.2)
 
 
+@pytest.mark.parametrize(("width", "q"), [(2, np.arange(1, 10) / 10), (20, [0.5])])
+def test_many_coefficients_solve_their_equations(width, q):
+    x = np.c_[X, np.random.default_rng(1).normal(size=(N, width - 2))]
+    fit = el.rq(Y, x, q)
+    below = special.ndtr((fit.estimate.reshape(-1, width) @ x.T - Y) / fit.bandwidth)
+    assert_allclose((below - np.c_[q]) @ x, 0, atol=1e-8)
+
+
 @pytest.mark.parametrize(("seed", "own"), [(7, False), (13, False), (30, True)])
 def test_a_staircase_has_the_ends_and_the_minimum_of_brute_force(seed, own):
     y, X = sample(seed)

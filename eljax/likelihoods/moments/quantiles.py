@@ -41,8 +41,9 @@ class Quantiles(Equations):
     bandwidth: Array
 
     def __call__(self, theta: Array, row: Any) -> Array:
-        (x, y, *z), betas = row, theta.reshape(len(self.q), 1, -1)
-        return equations.rq(betas, x, y, self.q[:, None], self.bandwidth, *z).ravel()
+        x, y, *z = row
+        each = jax.vmap(lambda beta, q: equations.rq(beta, x, y, q, self.bandwidth, *z))
+        return each(theta.reshape(len(self.q), -1), self.q).ravel()
 
     def start(self, guess: Array, rows: Any, weights: Array) -> Array:
         plane, (levels, bandwidth) = (
