@@ -2,9 +2,11 @@
 
 import jax
 import numpy as np
+import numpyro
 import optax
 import pytest
 from numpy.testing import assert_allclose
+from numpyro.infer.util import log_density
 from scipy import optimize
 
 import eljax as el
@@ -35,6 +37,49 @@ def test_the_hull_is_a_linear_programmes(divergence):
         rows = G + np.array([shift, -shift])
         inside = optimize.linprog(np.zeros(25), A_eq=np.c_[rows, np.ones(25)].T, b_eq=[0, 0, 1])
         assert el.solve_dual(rows, divergence=divergence).status == (not inside.success)
+
+
+def line(seed):
+    x, noise = np.random.default_rng(seed).normal(size=(2, 30))
+    return x + noise, np.c_[np.ones(30), x]
+
+
+def by_cell(y, X, slope):
+    """The equations at intercepts in each gap between two residuals."""
+    residuals = y - slope * X[:, 1]
+    intercepts = np.quantile(residuals, (np.arange(29 * 5) + 0.5) / (29 * 5))
+    return X * (residuals - intercepts[:, None])[..., None]
+
+
+def duals(values, divergence):
+    return jax.lax.map(lambda rows: el.solve_dual(rows, divergence=divergence), values)
+
+
+def test_rows_without_mass_hide_no_equation():
+    values = np.concatenate([by_cell(*line(seed), 100.0) for seed in (5, 11, 14)])
+    assert (duals(values, 2).status == el.Status.OUTSIDE_HULL).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("divergence", "cases"), [(-2, [(2, 5.0), (4, 20.0), (7, 100.0)]), (2, [(0, 5.0), (2, 5.0)])]
+)
+def test_a_far_hypothesis_has_the_least_statistic(divergence, cases):
+    for seed, slope in cases:
+        least = duals(by_cell(*line(seed), slope), divergence).statistic.min()
+        found = el.lm(*line(seed), divergence=divergence).test({1: slope}).statistic
+        assert 0.95 * least < found <= 1.0001 * least
+
+
+def test_etel_is_a_factor_in_numpyro():
+    def model():
+        mean = numpyro.sample("mean", numpyro.distributions.Uniform(-2, 2))
+        numpyro.factor("etel", el.log_ratio(lambda p, x: x - p, mean, G[:, 0], divergence="etel"))
+
+    values = G[:, 0] - 0.3
+    tilts = np.exp(optimize.brentq(lambda t: values @ np.exp(t * values), -9, 9) * values)
+    expected = np.log(tilts / tilts.mean()).sum() - np.log(4)
+    assert_allclose(log_density(model, (), {}, {"mean": 0.3})[0], expected)
 
 
 def test_the_named_divergences_are_limits():

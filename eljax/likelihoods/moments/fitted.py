@@ -89,10 +89,10 @@ class MomentFit(FittedEquations, OwenLikelihood):
         return replace(fit, true_cov_root=true, spare_cov_root=None if least is None else spare)
 
     def _with_roughness(self, local: Linearisation) -> Self:
-        """If the equations are rough, every question is in doubt."""
+        """A question that reaches the stairs is in doubt."""
         roughness = Roughness.at(self.sample, self.solution.estimate, local)
         rivals = self.rivals or Rivals.none(self.solution.estimate, jnp.array(jnp.inf))
-        rivals = rivals._replace(floor=jnp.where(roughness.is_rough, -1.0, rivals.floor))
+        rivals = rivals._replace(floor=jnp.minimum(roughness.floor, rivals.floor))
         return replace(self, rivals=rivals, roughness=roughness)
 
     def expand(self, theta: Array, cov_root: Array, *warm_start: Any) -> QuadraticModel:

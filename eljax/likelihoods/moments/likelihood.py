@@ -101,8 +101,8 @@ class Moments(MomentFit):
         refitted = replace(refitted, true_cov_root=self.true_cov_root)
         if self.least is None and self.rivals is not None and len(self.solution.estimate) > 1:
             # Mirrored roots come from the equations' form, and cost a pass for each parameter.
-            rough = refitted.roughness is not None and refitted.roughness.is_rough
-            floor = jnp.where(rough, -1.0, self.rivals.floor)
+            stairs = jnp.inf if refitted.roughness is None else refitted.roughness.floor
+            floor = jnp.minimum(stairs, self.rivals.floor)
             refitted = replace(refitted, rivals=self.rivals._replace(floor=floor))
         return replace(refitted, solution=solution, is_resample=True)
 

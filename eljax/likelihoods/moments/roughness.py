@@ -19,6 +19,8 @@ from eljax.solvers.roots import Linearisation
 # Equations are rough if some slope rests on few units, whose mean leverage exceeds the first
 # figure, and over two standard errors the units miss their tangents by the second share, squared.
 _LEVERAGE, _MISS, _REACH = 0.15, 0.1, 2.0
+# A bounded statistic has stairs once it is this share of what giving up every unit would cost.
+_GIVEN_UP = 0.25
 # At the estimate, a local standard error may be this many of the fit's own.
 _LONGEST = 30.0
 # A root is on a flat stretch if this share of a standard error moves the whitened total so far.
@@ -35,7 +37,7 @@ def may_be_rough(sample: MomentStatistic) -> bool:
 class Roughness:
     """The equations near the estimate. `ruler` takes a step to the fit's standard errors."""
 
-    is_rough: Array
+    floor: Array  # stairs may begin above this statistic, which is −inf if they are everywhere
     is_flat: Array  # then the estimate could be anywhere on its stair, and has no usable variance
     ruler: Array
 
@@ -58,7 +60,9 @@ class Roughness:
         jolt, miss = dot(local.whitener, dot(near, counts)), far - change
         miss, change = (dot((dot(local.whitener, x) ** 2).sum(0), counts) for x in (miss, change))
         is_rough = (leverage > _LEVERAGE) & ((miss > _MISS * change) | sample.divergence.is_bounded)
-        return cls(is_rough, dot(jolt, jolt) > _JOLT**2, pseudo_inverse(local.cov_root)[0])
+        given_up = _GIVEN_UP * counts.sum() * sample.divergence.most_cost
+        floor = jnp.where(is_rough, -jnp.inf, given_up)
+        return cls(floor, dot(jolt, jolt) > _JOLT**2, pseudo_inverse(local.cov_root)[0])
 
     def bounded(self, model: QuadraticModel, offset: Array, cov_root: Array) -> QuadraticModel:
         """The model at `offset` from the estimate, with a floor under the metric of its steps.

@@ -21,6 +21,9 @@ _LOWEST = -30.0
 _ARMIJO, _ROUNDING, _SHORTEST = 0.25, 1e-15, 2.0**-60
 # A multiplier that gives some row this z is no rounding error.
 _CLEAR = 1e-3
+# Rows without mass keep this much curvature. With fewer others than equations, the whitener would
+# lose a direction for good, and the rest of the equations would pass for all of them.
+_TRACE = 1e-8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +48,11 @@ class Divergence:
     def is_bounded(self) -> bool:
         """Whether a row can lose all its mass at a finite cost."""
         return self.has_hull and self.gamma > -1
+
+    @property
+    def most_cost(self) -> float:
+        """What a row without mass adds to the dual's maximum."""
+        return 2 / (self.gamma + 1) if self.is_bounded else math.inf
 
     @property
     def lowest(self) -> float:
@@ -83,8 +91,21 @@ class Divergence:
         """The statistic, given the z of the dual's maximum."""
         return 2 * dot(weights, self.value(z))
 
+    def most_mass(self, z: Array, weights: Array) -> Array:
+        """What the masses, weights times ρ′, add up to at most if z is the dual's maximum."""
+        return weights.sum()
+
     def _log_mass(self, z: Array) -> Array:
         return log1p(-self.gamma * z) / self.gamma
+
+
+class Steep(Divergence):
+    """γ < −1. Towards the hull the statistic and the masses grow as a power, over many steps."""
+
+    is_regular = False
+
+    def most_mass(self, z: Array, weights: Array) -> Array:
+        return weights.sum() - (self.gamma + 1) * self.statistic(z, weights) / 2
 
 
 class Truncated(Divergence):
@@ -94,7 +115,7 @@ class Truncated(Divergence):
 
     def curvature(self, z: Array) -> Array:
         base = 1 - self.gamma * z
-        return self.slope(z) / jnp.where(base > 0, base, 1.0)
+        return jnp.where(base > 0, self.slope(z), _TRACE) / jnp.where(base > 0, base, 1 + base**2)
 
     def sensitivity(self, z: Array) -> Array:
         # Next to the kink, a mass can change much more than its z.
@@ -204,5 +225,5 @@ def as_divergence(given: object) -> Divergence:
             f"γ, not {given!r}."
         )
     gamma = float(given)
-    general = (Truncated if gamma > 0 else Divergence)(gamma)
+    general = (Truncated if gamma > 0 else Steep if gamma < -1 else Divergence)(gamma)
     return next((named for named in DIVERGENCES.values() if named.gamma == gamma), general)

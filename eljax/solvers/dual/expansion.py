@@ -20,8 +20,8 @@ from eljax.solvers.shapes import CovRoot, Parameters, PerRow, Values, Vector
 _ROUGH_STEP, _MOST_STEPS = 0.1, 8
 # A user's optimizer compares values in its line search, so its solves get this goal and limit.
 _FINE = 1e-4, 24
-# A statistic with kinks, or that is not the dual's maximum, depends more on what is left in λ.
-_CAREFUL = 1e-3, 24
+# A statistic that is steep, kinked or not the dual's maximum depends more on what is left in λ.
+_CAREFUL = 1e-5, 32
 
 
 class Sample(Protocol):
@@ -50,16 +50,16 @@ def solve_warm(
 ) -> tuple[Multiplier, Array, Array, Array]:
     """The multiplier, each row's λᵀg, the statistic (inf on failure) and the error left in it."""
     z = row_scores(values, weights, guess.value)
-    # The masses of a solution add up to at most the weights. A guess far from that is shrunk.
+    # A guess with far more mass than a solution can have is shrunk.
     lowest, total = z.min(), dot(weights, divergence.slope(z))
-    near = (lowest > divergence.lowest) & (total < 4 * weights.sum())
+    near = (lowest > divergence.lowest) & (total < 4 * divergence.most_mass(z, weights))
     safe = 0.9 * min(-divergence.lowest, 1.0)
     shrink = jnp.where(near, 1.0, safe / jnp.maximum(-lowest, safe))
     white = OwnColumns.of(values, weights, guess.whitener)
     ascent = ascend(white, weights, shrink * z, divergence, goal, limit)
     multiplier = shrink * guess.value + dot(ascent.moved, guess.whitener)
     found = Multiplier(multiplier, dot(ascent.factor, guess.whitener))
-    solved = (ascent.size <= goal) & (jnp.diagonal(ascent.factor) > 0).all()
+    solved = (ascent.size <= goal) & ~ascent.separates & (jnp.diagonal(ascent.factor) > 0).all()
     value = jnp.where(solved, divergence.statistic(ascent.z, weights), jnp.inf)
     error = jnp.where(ascent.separates, jnp.inf, ascent.size**2 * ascent.decrement)
     return found, ascent.z, value, error

@@ -94,7 +94,7 @@ def maximise(values: Values, weights: PerRow, divergence: Divergence, settings: 
     found = found._replace(value=jnp.where(solved, found.value, 0.0))
     multiplier = exact_multiplier(values, weights, found, divergence, solved)
     z = row_scores(values, weights, multiplier)
-    statistic, mass = objective(z, weights, divergence), weights * divergence.slope(z)
+    statistic, mass = divergence.statistic(z, weights), weights * divergence.slope(z)
     status = first_status((solved & jnp.isnan(statistic), Status.NOT_CONVERGED), otherwise=status)
     statistic = jnp.where(status == Status.OUTSIDE_HULL, jnp.inf, statistic)
     missing = jnp.where(status == Status.CONVERGED, 1.0, jnp.nan)
@@ -105,11 +105,6 @@ def maximise(values: Values, weights: PerRow, divergence: Divergence, settings: 
         status,
         count,
     )
-
-
-def objective(z: PerRow, weights: PerRow, divergence: Divergence) -> Scalar:
-    """The statistic: 2 Σ wᵢ ρ(zᵢ), or ETEL's."""
-    return divergence.statistic(z, weights)
 
 
 def row_scores(values: Values, weights: PerRow, multiplier: Vector) -> Vector:

@@ -13,7 +13,7 @@ from eljax.base.pytree import Array, select
 from eljax.base.status import Status, first_status, nan_unless_ok
 from eljax.solvers.dual.ascent import ascend
 from eljax.solvers.dual.divergences import Divergence
-from eljax.solvers.dual.maximum import maximise, objective
+from eljax.solvers.dual.maximum import maximise
 from eljax.solvers.implicit import already_computed, frozen
 from eljax.solvers.linalg import dot, whiten
 from eljax.solvers.settings import Settings
@@ -73,7 +73,7 @@ def shared_statistic(
         (ascent.separates, Status.OUTSIDE_HULL),
         otherwise=Status.NOT_CONVERGED,
     )
-    statistic = jnp.where(ascent.separates, jnp.inf, objective(ascent.z, counts, divergence))
+    statistic = jnp.where(ascent.separates, jnp.inf, divergence.statistic(ascent.z, counts))
     statistic = already_computed(
         lambda x: maximise(x[0], x[1], divergence, settings).statistic, statistic, inputs
     )
