@@ -154,6 +154,9 @@ def test_group_means_take_weights_in_the_form_of_their_samples():
     listed = el.means([Y[~high], Y[high]], weights=[W[~high], W[high]])
     assert_allclose(answers(by), answers(listed))
     assert_allclose(by.se[1], el.mean(Y[high], weights=W[high]).se[0])
+    assert_allclose(answers(el.means(Y, by=np.where(W > 0, high, np.nan), weights=W)), answers(by))
+    with pytest.raises(ValueError, match=r"0 in every row of `samples\[False\]`"):
+        el.means(Y, by=high, weights=W * high)
     assert el.means([Y, NOISE[:, 0]], lags="auto").lags[0] == el.mean(Y, lags="auto").lags
 
 
@@ -178,6 +181,8 @@ def test_a_quantile_is_the_mean_of_its_indicator(design):
         ({"cluster": "pair + stratum"}, "Two-way"),
         ({"cluster": FRAME[["pair", "stratum"]]}, "Two-way"),
         ({"cluster": (PAIRS, STRATA)}, "Two-way"),
+        ({"cluster": ["pair"]}, "one column's name"),
+        ({"strata": ["pair", "stratum"]}, "`strata` takes one label"),
         ({"weights": W - 0.6}, "`weights` must not be negative"),
         ({"weights": 0 * W}, "`weights` is 0 in every row"),
         ({"weights": np.where(W > 0, W, np.inf)}, "`weights` must be finite"),
@@ -203,6 +208,9 @@ def test_what_has_no_answer_is_refused_by_name(options, words):
 def test_questions_that_a_design_cannot_answer_are_refused():
     with pytest.raises(ValueError, match=r"Bartlett.*no design"):
         el.mean(Y, lags=1).test([1.0], calibration="bartlett")
+    few = el.mean(NOISE[:, :3], strata=TIME // 60, cluster=TIME % 2)
+    with pytest.raises(ValueError, match="no more constraints than there are clusters less strata"):
+        few.test([0.0, 0.0, 0.0], method="wald")
     with pytest.raises(ValueError, match=r"lags=fit\.lags"):
         el.log_ratio(lambda p, y: y - p, 1.0, Y, lags="auto")
 

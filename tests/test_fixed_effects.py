@@ -59,7 +59,7 @@ def test_rows_are_chosen_before_the_sweep():
     formula = "y ~ x | firm + year"
     expected = answers(el.lm(formula, gaps.dropna()))
     assert_allclose(answers(el.lm(formula, gaps, nan_policy="omit")), expected)
-    assert_allclose(answers(el.lm(formula, PANEL, weights=(Z1 < 1.5) & (Z2 < 1.5))), expected)
+    assert_allclose(answers(el.lm(formula, gaps, weights=(Z1 < 1.5) & (Z2 < 1.5))), expected)
     with pytest.raises(ValueError, match="`firm` has missing"):
         el.lm("y ~ z1 | firm", gaps)
 

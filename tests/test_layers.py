@@ -26,7 +26,14 @@ ALLOWED = {
         "solvers.linalg",
         "solvers.search.policy",
     ],
-    "inputs": ["inference", "likelihoods", "equations", "solvers.settings"],
+    # Inputs read the user's choice of limits and of divergence.
+    "inputs": [
+        "inference",
+        "likelihoods",
+        "equations",
+        "solvers.settings",
+        "solvers.dual.divergences",
+    ],
     # Models pass the user's `max_steps` and `tol` down, and call no solver.
     "models": ["inputs", "inference", "likelihoods", "equations", "solvers.settings"],
 }

@@ -28,8 +28,8 @@ class ConvergenceError(RuntimeError):
 
 
 CAUSES = {
-    Status.NOT_CONVERGED: "the solver did not converge. Raise `max_steps`, or give an `init` "
-    "that is nearer to the estimate",
+    Status.NOT_CONVERGED: "the solver did not converge. Raise `max_steps` or, in a model that "
+    "takes an `init`, such as `el.fit`, give one that is nearer to the estimate",
     Status.SINGULAR: "a matrix is singular, so the parameters or the hypothesis are not "
     "identified. Look for redundant equations, parameters or constraints, and constant data",
     Status.NOT_ESTIMABLE: "the quantity is not estimable from these data",

@@ -19,7 +19,7 @@ from eljax.likelihoods.moments.equations import Equations
 from eljax.likelihoods.moments.likelihood import Moments, fit_moments, values_at_estimate
 from eljax.likelihoods.moments.on_host import fit_on_host
 from eljax.likelihoods.moments.roughness import may_be_rough
-from eljax.likelihoods.moments.statistic import MomentStatistic, as_divergence
+from eljax.likelihoods.moments.statistic import MomentStatistic
 from eljax.likelihoods.moments.units import Strata, Units, automatic_lags
 
 _SINGULAR_CLUSTERS = (
@@ -104,7 +104,7 @@ class CheckedInput:
 
     def statistic(self, equations: Equations, rows: Any) -> MomentStatistic:
         """The statistic of `equations` on `rows`, which are made of this sample's columns."""
-        divergence, adjusted = as_divergence(self.options.divergence), bool(self.options.adjusted)
+        divergence, adjusted = self.options.rho, bool(self.options.adjusted)
         return MomentStatistic(equations, rows, self.units, divergence, adjusted)
 
     def likelihood(self, equations: Equations, rows: Any, start: Array) -> Moments:
@@ -157,7 +157,7 @@ class CheckedInput:
             clusters and f"The equations are summed within {clusters} clusters.",
             strata and f"The sample was drawn within {strata} strata.",
             self.options.adjusted and "The likelihood is adjusted by an added point.",
-            as_divergence(self.options.divergence).note,
+            self.options.rho.note,
         )
         return tuple(note for note in notes if note)
 
@@ -179,17 +179,23 @@ def align(columns: Mapping[str, Any], options: Options) -> tuple[dict[str, Any],
                 f"`{keyword}` may name a column only where the call has a frame of data. Here, "
                 "pass the column itself."
             )
-    if _is_two_way(options.cluster, next(iter(columns.values()))):
+    first = next(iter(columns.values()))
+    if _lists_columns(options.cluster, first):
         raise ValueError(TWO_WAY)
+    if _lists_columns(options.strata, first):
+        raise ValueError(
+            "`strata` takes one label for each row, or one column's name, and no list of columns. "
+            "For a stratum in each cell of two factors, pass a list of pairs."
+        )
     titles = {key: f"{key}=" if key in columns else key for key in own}
     given = aligned({**columns, **{titles[key]: values for key, values in own.items()}})
     changes = {keyword: given.pop(title) for keyword, title in titles.items()}
     return given, dataclasses.replace(options, **changes)
 
 
-def _is_two_way(cluster: Any, column: Any) -> bool:
-    """Whether `cluster` is several columns, or the names of several."""
-    if not isinstance(cluster, list | tuple):
-        return getattr(cluster, "shape", ())[1:] > (1,)
-    several = 1 < len(cluster) <= _MOST_WAYS and len(cluster) != len(column)
-    return several and all(isinstance(x, str) or np.shape(x) == (len(column),) for x in cluster)
+def _lists_columns(labels: Any, column: Any) -> bool:
+    """Whether `labels` is several columns, or a list of columns or of their names."""
+    if not isinstance(labels, list | tuple):
+        return getattr(labels, "shape", ())[1:] > (1,)
+    few = 0 < len(labels) <= _MOST_WAYS and len(labels) != len(column)
+    return few and all(isinstance(x, str) or np.shape(x) == (len(column),) for x in labels)

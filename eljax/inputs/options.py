@@ -12,7 +12,7 @@ import numpy as np
 from eljax.base.errors import require_x64
 from eljax.base.pytree import is_traced
 from eljax.inputs.containers import columns_of, is_frame, look_up
-from eljax.likelihoods.moments.statistic import as_divergence
+from eljax.solvers.dual.divergences import Divergence, as_divergence
 from eljax.solvers.settings import Settings, is_jaxopt
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -22,9 +22,9 @@ _OPTIMIZER_STEPS = 20_000
 # The options that have a value for each row.
 ROW_KEYWORDS = ("freq_weights", "weights", "cluster", "strata")
 TWO_WAY = (
-    "Two-way clusters are not supported: `cluster` takes one label for each row. Cluster by one "
-    "of the factors or, for a panel, by time with `lags=`. For a cluster in each cell of two "
-    "factors, pass a list of pairs."
+    "Two-way clusters are not supported: `cluster` takes one label for each row, or one column's "
+    "name, and no list of columns. Cluster by one of the factors or, for a panel, by time with "
+    "`lags=`. For a cluster in each cell of two factors, pass a list of pairs."
 )
 
 
@@ -91,6 +91,11 @@ class Options:
                 "With `lags`, each row is one time, so `freq_weights` does not say when its "
                 "repeats were seen. Write them out as rows, or give their times in `cluster=`."
             )
+
+    @property
+    def rho(self) -> Divergence:
+        """What `divergence` stands for."""
+        return as_divergence(self.divergence)
 
     @property
     def has_automatic_lags(self) -> bool:

@@ -196,7 +196,8 @@ def as_samples(
         codes, labels = as_labels(given["by"], "by")
         x, w = _numbers("samples", samples, given[keyword], keyword)
         common_length({"samples": x, "by": codes} | ({} if w is None else {keyword: w}))
-        _missing_rows({"by": codes}, nan_policy == "omit", {}, ())
+        counted = True if w is None or is_traced(w) else w != 0
+        _missing_rows({"by": np.where(counted, codes, 0.0)}, nan_policy == "omit", {}, ())
         _require_rows(len(labels), 1, ["samples"])
         members = {label: np.flatnonzero(codes == code) for code, label in enumerate(labels)}
         return {k: (x[rows], None if w is None else w[rows]) for k, rows in members.items()}

@@ -51,6 +51,10 @@ def read_rows(columns: Mapping[str, Any], options: Options, **checks: Any) -> Ro
         own["weights="] = as_column(options.weights, "weights")
     positions = np.arange(common_length(arrays | own))
     if options.weights is not None:
+        if options.cluster is not None and options.strata is None and not is_traced(own):
+            # Only a stratum counts its clusters, so a row that adds nothing needs no label.
+            unlabelled = np.isnan(own["cluster="]) & (own["weights="] == 0)
+            own["cluster="] = np.where(unlabelled, 0, own["cluster="])
         arrays = _within_domain(arrays, own, options.freq_weights)
     checks["labels"] = {**(checks.get("labels") or {}), **_TITLES}
     given = arrays | own | {"position=": positions}
@@ -95,7 +99,8 @@ def _scaled(weights: Array, data: Prepared) -> tuple[Array | None, Prepared]:
             "inside `el.fit`."
         )
     if refused:
-        raise ValueError("`weights` is 0 in every row that can be used, so no observation counts.")
+        name = next(iter(data.columns))
+        raise ValueError(f"`weights` is 0 in every row of `{name}` that can be used.")
     weights = namespace(weights).where(invalid, 1.0, weights)
     equal = not is_traced(weights) and weights.min() == weights.max()
     return None if equal else weights / weights.max(), data

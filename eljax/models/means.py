@@ -131,15 +131,16 @@ def means(samples: Any, by: Any = None, **options: Unpack[Keywords]) -> Fit:
     labelled = chosen.cluster is not None or chosen.strata is not None
     if labelled or (chosen.has_lags and by is not None):
         return _dependent_means(samples, by, chosen)
-    groups = weighted = as_samples(samples, by, chosen.freq_weights, chosen.nan_policy)
-    if chosen.weights is not None:
-        weighted = as_samples(samples, by, chosen.weights, chosen.nan_policy, "weights")
+    policy, weighted = chosen.nan_policy, None
+    if chosen.weights is not None:  # after this check, only rows outside the domain lack a label
+        policy, weighted = "omit", as_samples(samples, by, chosen.weights, policy, "weights")
+    groups = as_samples(samples, by, chosen.freq_weights, policy)
     names = {label: f"samples[{label!r}]" for label in groups}
     columns = {label: as_column(groups[label][0], name) for label, name in names.items()}
     shared = min(max(map(len, columns.values())), _SHARED_ROWS)
     parts, rows, lags = [], [], []
     for label, name in names.items():
-        weights = None if chosen.weights is None else weighted[label][1]
+        weights = None if weighted is None else weighted[label][1]
         own = dataclasses.replace(chosen, freq_weights=groups[label][1], weights=weights)
         size = bucket(max(shared, len(columns[label])))
         sample = CheckedInput.of({name: columns[label][:, None]}, own, 1, size=size)

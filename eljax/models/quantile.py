@@ -14,7 +14,6 @@ from eljax.inputs.diagnosis import refuse_constant
 from eljax.inputs.options import Keywords, Options, shows_options
 from eljax.inputs.quantiles import merge_ties, read_levels, resample_capacity
 from eljax.inputs.rows import as_column
-from eljax.likelihoods.moments.statistic import as_divergence
 from eljax.likelihoods.quantile.one_sample import fit_sample_quantiles
 from eljax.likelihoods.quantile.summed import SummedQuantile, fit_summed_quantile
 
@@ -46,8 +45,7 @@ def quantile(x: Any, q: Any, **options: Unpack[Keywords]) -> Fit:
     rows, counts = merge_ties(values, data.weights[None])
     grid, status = values[rows], worst(status, data.status)
     likelihood: Any
-    divergence = as_divergence(chosen.divergence)
-    if sample.units.is_plain and divergence == as_divergence("el") and not chosen.has_lags:
+    if sample.units.is_plain and chosen.rho.gamma == -1 and not chosen.has_lags:
         capacity = resample_capacity(data.weights[None], data.unit_weights)
         likelihood = fit_sample_quantiles(
             grid, counts[0], levels, data.weights, status, capacity=capacity
@@ -57,7 +55,7 @@ def quantile(x: Any, q: Any, **options: Unpack[Keywords]) -> Fit:
         xp = namespace(grid, counts)
         grid = xp.where(counts[0] > 0, grid, xp.inf)
         ranks = xp.searchsorted(grid, values)
-        likelihood = SummedQuantile(grid, ranks, sample.units, levels, settings, divergence)
+        likelihood = SummedQuantile(grid, ranks, sample.units, levels, settings, chosen.rho)
         likelihood, equation = fit_summed_quantile(likelihood, status)
         if chosen.has_automatic_lags:
             sample.choose_lags(equation)

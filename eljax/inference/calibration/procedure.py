@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eljax.base.compiled import compiled, map_items, stack
-from eljax.base.errors import raise_on_failure, require_x64
+from eljax.base.errors import CAUSES, raise_on_failure, require_x64
 from eljax.base.pytree import Array, is_traced, namespace, to_host
 from eljax.base.status import Status
 from eljax.inference import questions
@@ -33,10 +33,16 @@ _UNKNOWN = object()
 _CAUSES = {
     Status.SINGULAR: "a matrix is singular, so the question is not identified. Look for redundant "
     "constraints, and for a quantity with no variance, or with zero gradient at the estimate",
-    Status.NOT_CONVERGED: "the solver did not converge. Raise `max_steps` in the model's call. If "
-    "there are more equations than parameters, it may instead have met a statistic below the "
-    "fit's minimum, which proves the fit wrong: fit again with `init` nearer to the values tested",
+    Status.NOT_CONVERGED: "the solver did not converge. Raise `max_steps` in the model's call. An "
+    "interval may instead have more than four separate pieces: see them with `plot_profile`, or "
+    "test the values of a grid. With more equations than parameters, it may also have met a "
+    "statistic below the fit's minimum, which proves the fit wrong: in `el.fit`, fit again with "
+    "`init` nearer to the values tested",
 }
+_FEW_CLUSTERS = (
+    ". With `strata`, Wald's method can test no more constraints than there are clusters less "
+    "strata, and the default method can"
+)
 
 
 class Empirical:
@@ -110,7 +116,10 @@ class Procedure(NamedTuple):
 
     def check(self, status: Array, what: str, causes: Mapping[Status, str] | None = None) -> None:
         """Raise on a failure, with the likelihood's own explanation where it has one."""
-        raise_on_failure(status, what, {**_CAUSES, **(causes or {}), **self.likelihood.causes})
+        causes = {**CAUSES, **_CAUSES, **(causes or {}), **self.likelihood.causes}
+        if self.method == "wald" and self.likelihood.design_df is not None:
+            causes[Status.NOT_ESTIMABLE] += _FEW_CLUSTERS
+        raise_on_failure(status, what, causes)
 
     def reference(self, quantity: Quantity | None, weights: Any = _UNKNOWN) -> Reference:
         """The null distribution for a quantity, or without one for over-identification.

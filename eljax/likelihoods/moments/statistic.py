@@ -10,7 +10,7 @@ from eljax.likelihoods.moments.equations import Combined, Equations
 from eljax.likelihoods.moments.estimation import EquationStatistic
 from eljax.likelihoods.moments.units import Units, with_added_point
 from eljax.solvers.dual import maximum
-from eljax.solvers.dual.divergences import DIVERGENCES, Divergence, as_divergence
+from eljax.solvers.dual.divergences import DIVERGENCES, Divergence
 from eljax.solvers.dual.expansion import evaluate_dual, expand_dual
 from eljax.solvers.dual.maximum import Dual, Multiplier, exact_multiplier, row_scores
 from eljax.solvers.linalg import dot
@@ -19,8 +19,6 @@ from eljax.solvers.roots import Linearisation, linearise, moments_of
 from eljax.solvers.search.cells import Planes
 from eljax.solvers.search.estimates import Shifted, with_share
 from eljax.solvers.settings import Settings
-
-__all__ = ["MomentStatistic", "as_divergence"]
 
 # A row's equations count as parallel to their slope above this squared cosine.
 _PARALLEL = 0.99
