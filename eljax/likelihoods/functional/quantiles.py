@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 
 from eljax.base.compiled import compiled
@@ -17,6 +18,7 @@ from eljax.likelihoods.functional.risk_sets import RiskSets
 from eljax.likelihoods.moments.units import Units
 from eljax.likelihoods.quantile.step import OneGrid
 from eljax.likelihoods.quantile.tallies import kernel_densities
+from eljax.solvers.functional.newton import half_statistic
 from eljax.solvers.functional.search import maximise
 from eljax.solvers.quantile.problem import Box, Pinned, count_below, grid_sizes, quantile_range
 from eljax.solvers.settings import Settings
@@ -85,9 +87,28 @@ class CurveQuantiles(OneGrid):
         return state.cdf[cuts]
 
     def solvable(self, lower: Array, upper: Array) -> Box:
-        """Before the first event and after the last death, the statistic is that at them."""
+        """No masses put a quantile before the first event, or after the last death."""
         most = grid_sizes(self.values) + ~self.risks.ended[-1]
         return jnp.minimum(lower, most), jnp.maximum(upper, 2)
+
+    def beyond(self, state: _State, lower: Array, upper: Array) -> tuple[Array, _State]:
+        """There the hazard is binomial: none of those at risk died earlier, or none outlived.
+
+        Without a design or late entries, this is a lower bound on Kaplan–Meier's own statistic.
+        """
+        ranks, q = jnp.asarray(self.ranks) - 1, self.levels
+        early = jnp.where(upper == 1, q, 0.0).max()
+        late = jnp.where(lower > self.solvable(lower, upper)[0], q, 1.0).min()
+        before = -2 * self._units_at_risk(ranks[2]) * jnp.log1p(-early)
+        after = -2 * self._units_at_risk(ranks[1 + grid_sizes(self.values)]) * jnp.log(late)
+        own = 2 * half_statistic(self.units.counts, state.log_ratios)
+        return jnp.maximum(before - own, 0.0) + after, state
+
+    def _units_at_risk(self, rank: Array) -> Array:
+        """Their effective number, which unequal weights make smaller."""
+        counts, per_row = 1.0 * self.units.counts, self.units.per_row
+        amounts = jax.grad(lambda counts: self.risks.at_risk(per_row(counts))[rank])(counts)
+        return (counts @ amounts) ** 2 / jnp.maximum(counts @ amounts**2, 1e-300)
 
     def pin(self, cuts: Array, pinned: Array, start: _State, ceiling: Array) -> Pinned:
         q, fitted = self.levels, self.fitted_state()
