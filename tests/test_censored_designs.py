@@ -126,6 +126,7 @@ def test_the_band_follows_the_design():
         (lambda: censored.cox(TIME, EVENT, np.c_[KARNO, 1 - KARNO]), "collinear"),
         (lambda: censored.cox(TIME, EVENT, np.c_[KARNO, ROW % 3 / 7], by=ROW % 3), "within each"),
         (lambda: censored.cox("time", "status", "time ~ karno", data=DATA), "only predictors"),
+        (lambda: censored.cox("time", "status", "karno + strata(trt)", data=DATA), "`by=`"),
         (lambda: censored.cox("time", "status", "karno"), "data="),
         (lambda: censored.aft(TIME, TIME < 900, KARNO), "tail="),
         (lambda: censored.aft(TIME - 1, EVENT, KARNO), "must be positive"),
@@ -141,6 +142,15 @@ def test_a_censoring_as_another_enters_leaves_no_gap():
     fit = censored.survival([1, 2, 3, 4], [1, 0, 1, 1], 3, entry=[0, 0, 2, 2])
     assert_allclose(fit.estimate, 0.25)
     assert censored.kaplan_meier(**GAPPED)(778) == 0.5
+
+
+def test_ties_at_the_ends_bound_a_quantile_with_a_design_too():
+    time, event = np.clip(TIME, 20, 140), (EVENT == 1) | (TIME < 20) | (TIME > 140)
+    plain, designed = (censored.quantile(time, event, [0.2, 0.8], cluster=x) for x in (None, ROW))
+    assert_array_equal(plain.confint().low[0], 20)
+    assert_array_equal(designed.confint().pieces, plain.confint().pieces)
+    assert_allclose(designed.test({0: 5}).statistic, plain.test({0: 5}).statistic)
+    assert 10 < designed.test({1: 500}).statistic < plain.test({1: 500}).statistic
 
 
 def test_a_gap_in_the_tail_does_not_touch_the_median():

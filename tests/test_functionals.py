@@ -125,6 +125,7 @@ def test_the_scale_of_incomes_does_not_matter(scale):
         (lambda: el.functional(lambda w, x: w[x > 1].sum(), X), "shapes must be fixed"),
         (lambda: el.functional(lambda w, i: w[i + 1] @ X, ROW), "index 60"),
         (lambda: el.functional(lambda p, w, x: w @ x - p[0], X, [0.0, 0.0]), "as many of each"),
+        (lambda: el.functional(lambda p, w, x: w @ x - p, X), "with `init` a function"),
         (lambda: el.gini(X, lags=2), "sums over rows"),
         (lambda: el.gini(X - 1), "from 0"),
         (lambda: el.gini(0 * X), "constant"),

@@ -20,13 +20,12 @@ _CAUSES = "`cause` must be 0 where censored, and otherwise a whole number that c
 
 
 class Lifetimes(NamedTuple):
-    """A sorted sample, the number of its rows that are not padding, and the input's status.
+    """A sorted sample, and the input's status.
 
     `checked` has the rows in the order of the input, and their design.
     """
 
     sample: CensoredSample
-    rows: int
     status: Array
     checked: CheckedInput
 
@@ -167,7 +166,7 @@ def check_lifetimes(
     data = checked.data
     sample = CensoredSample.sort(time, event, data.weights, data.rows, data.unit_weights)
     status = worst(first_status((~seen, Status.NOT_ESTIMABLE)), data.status)
-    return Lifetimes(sample, data.rows, status, checked)
+    return Lifetimes(sample, status, checked)
 
 
 def read_limits(values: Any, keyword: str) -> tuple[Array, list[str], Array]:

@@ -25,6 +25,7 @@ from eljax.likelihoods.functional.base import Functional, Statistic
 _TRACE = 1e-40
 # Jumps are sought on so many lines through the estimate, along which each log mass has this spread.
 _LINES, _SPREAD = 4, 0.4
+_FORMS = "`f` must be a function `f(w, data)`, or with `init` a function `f(p, w, data)`"
 
 
 @record
@@ -67,7 +68,7 @@ def read_functional(
 ) -> Read:
     """Trace `f` on the rows of `data` that are used. `given` is the layout of `init`, if any."""
     if not callable(f):
-        raise TypeError(f"`f` must be a function `f(w, data)`, not {type(f).__name__}.")
+        raise TypeError(f"{_FORMS}, not {type(f).__name__}.")
     equations, columns, layout = _trace(f, data, given, None)
     values, options = align({column.name: column.values for column in columns}, options)
     arrays = {column.name: column.numbers(values[column.name]) for column in columns}
@@ -86,10 +87,18 @@ def _trace(
 ) -> tuple[UserEquations, list[Column], Layout]:
     size, layouts = 0 if given is None else given.size, []
 
+    def call(*arguments: Any) -> Any:
+        try:
+            return f(*arguments)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # It was raised inside `f`.
+                raise
+            raise TypeError(f"{_FORMS}, but here: {error}.") from None
+
     def flat(unknowns: Array, data: Any) -> Array:
         if given is not None:
-            return stack_blocks(f(given.unflatten(unknowns[:size]), unknowns[size:], data), "f")
-        result = f(unknowns, data)
+            return stack_blocks(call(given.unflatten(unknowns[:size]), unknowns[size:], data), "f")
+        result = call(unknowns, data)
         layouts.append(Layout.of(result))
         return jnp.asarray(layouts[-1].flatten(result))
 

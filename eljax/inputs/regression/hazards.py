@@ -1,5 +1,6 @@
 """Censored lifetimes with predictors, from a formula or a matrix, and why their fits fail."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -65,11 +66,13 @@ def _from_formula(
     if is_traced(columns):
         raise TypeError("A formula needs concrete data. Under a trace, pass the matrix `X`.")
     terms = terms.strip().removeprefix("~")
-    sides = {} if "~" in terms else parse(f"`{_RESPONSE}` ~ {terms}{' + 1' * baseline}", free)
+    is_from_r = re.search(r"~|\b(strata|cluster)\(", terms)
+    sides = {} if is_from_r else parse(f"`{_RESPONSE}` ~ {terms}{' + 1' * baseline}", free)
     if list(sides) != ["y", "X"]:
         raise ValueError(
             f'The formula has only predictors, as in "age + C(stage)", but it is {terms!r}. The '
-            "response is `time` and `event`, and groups with their own baseline go in `by=`."
+            "response is `time` and `event`, groups with their own baseline go in `by=`, and "
+            "clusters in `cluster=`."
         )
     length = len(next(iter(table.values())))
     missing: Any = np.zeros(length, bool)

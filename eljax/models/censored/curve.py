@@ -197,7 +197,7 @@ def kaplan_meier(
     """
     require_x64()
     lifetimes = read_lifetimes(time, event, entry, options)
-    sample, _, status, checked = lifetimes
+    sample, status, checked = lifetimes
     curve = _tabulate(sample, status)
     if not lifetimes.is_plain:
         rows: Any = {
