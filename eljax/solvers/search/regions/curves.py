@@ -56,7 +56,7 @@ class Curves(NamedTuple):
     def repeats(self, earlier: "Curves") -> Scalar:
         """Whether the curve that was added to `earlier` is one of them, reached by a detour."""
         rows = self.used - 1 - (self.labels == earlier.used).sum() * jnp.arange(3) // 3
-        return jax.vmap(earlier.passes)(self.points[rows]).all()
+        return jnp.all(jax.vmap(earlier.passes)(self.points[rows]))
 
     def passes(self, point: Vector) -> Scalar:
         """Whether a curve goes through a point, as far as its chords can tell."""
