@@ -48,7 +48,7 @@ def test_many_coefficients_solve_their_equations(width, q):
     assert_allclose((below - np.c_[q]) @ x, 0, atol=1e-8)
 
 
-@pytest.mark.parametrize(("seed", "own"), [(7, False), (13, False), (30, True)])
+@pytest.mark.parametrize(("seed", "own"), [(7, False), (13, False), (128, False), (30, True)])
 def test_a_staircase_has_the_ends_and_the_minimum_of_brute_force(seed, own):
     y, X = sample(seed)
     fit = el.rq(y, X, 0.1)

@@ -31,6 +31,11 @@ def has_rival_basins(problem: Problem) -> bool:
     return problem.quantity.curved or (problem.origin.has_free_directions and not problem.convex)
 
 
+def has_stairs(problem: Problem) -> Scalar | bool:
+    """Whether basins lie side by side, so that starts which agree say little of the others."""
+    return problem.rivals is not None and problem.rivals.floor == -jnp.inf
+
+
 def local_controls(problem: Problem, final: bool) -> Controls:
     """The controls of the first search, which is `final` if no other may follow."""
     most = problem.settings.max_steps

@@ -98,6 +98,7 @@ def _global(operands: tuple[Problem, ConstraintPath]) -> _Found:
         centre = jnp.where(found, best.theta, origin.theta if problem.quantity.curved else wald)
         starts = Starts.of(on_hypothesis(problem, level, centre, best.value - origin.value))
         early = tally.trials == 1
+        starts = starts._replace(least=starts.total * (early & doubt.has_stairs(problem)))
         starts = with_cells(
             starts, problem, level, early & (~found | (best.extra[1] > NARROW_BASINS))
         )
