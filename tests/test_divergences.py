@@ -71,6 +71,11 @@ def test_a_far_hypothesis_has_the_least_statistic(divergence, cases):
         assert 0.95 * least < found <= 1.0001 * least
 
 
+@pytest.mark.slow
+def test_a_bounded_profile_ends_at_the_hull():
+    assert el.lm(*line(4), divergence="et").test({1: 100.0}).statistic == np.inf
+
+
 def test_etel_is_a_factor_in_numpyro():
     def model():
         mean = numpyro.sample("mean", numpyro.distributions.Uniform(-2, 2))

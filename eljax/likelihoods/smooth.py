@@ -34,6 +34,11 @@ class SmoothLikelihood(Likelihood):
         return False
 
     @property
+    def ceiling(self) -> float:
+        """The most that the statistic reaches inside the hull, for each independent unit."""
+        return jnp.inf
+
+    @property
     def rivals(self) -> Rivals | None:
         """The other local minima that the fit found, if it looked for any."""
         return None
@@ -111,7 +116,8 @@ class SmoothLikelihood(Likelihood):
         at = frozen((quantity, estimate, cov_root, self.minimum, *self.origin()))
         units, rivals = frozen((self.independent_units, self.rivals))
         origin = model_at_estimate(*at)
-        return Problem(self, quantity, origin, units, rivals, self.settings, self.convex)
+        fixed = self.settings, self.convex, self.ceiling
+        return Problem(self, quantity, origin, units, rivals, *fixed)
 
 
 def _is_beyond(ranges: Array, quantity: Quantity, value: Array) -> Array:

@@ -32,6 +32,11 @@ class OwenLikelihood(SmoothLikelihood):
     expand = forwarded("sample.expand")
     statistic = forwarded("sample.statistic")
 
+    @property
+    def ceiling(self) -> float:
+        divergence = self.sample.divergence
+        return divergence.most_cost if divergence.is_maximum else jnp.inf
+
     def at(self, theta: Array) -> tuple[Array, Array]:
         dual = self.sample.solve(theta, self.settings)
         return dual.statistic, dual.status

@@ -36,3 +36,4 @@ class Problem:
     rivals: Rivals | None
     settings: Settings
     convex: bool = static()
+    ceiling: float = static(default=jnp.inf)  # of the statistic, for each of the `units`

@@ -37,7 +37,8 @@ _BARRIER = 100
 # takes steps. A search that is still short of its target after so many has found no way there.
 _LONG_SEARCH = 120
 # At this statistic for each observation, the typical row has under a hundredth of its share.
-_DEGENERATE = 10
+# A bounded statistic is as degenerate at the second figure, as a share of its ceiling.
+_DEGENERATE, _SATURATED = 10, 0.75
 # Floating point allows no nearer approach to the hull, or to the edge of a domain, once standard
 # errors have shrunk by the first factor, or rounding the parameters moves them by the second share
 # of one, or steps of the third length fail.
@@ -161,7 +162,7 @@ def propose_step(
     if goal is None:
         rise = dot(here.gradient, along) * wanted
         blocked |= near & (precision > _BARRIER * unit) & (rise > _BARRIER * 2 * problem.units)
-        degenerate = here.value > _DEGENERATE * problem.units
+        degenerate = here.value > min(_DEGENERATE, _SATURATED * problem.ceiling) * problem.units
         blocked |= (state.taken > _LONG_SEARCH) & degenerate & (s_step != wanted)
     else:
         # Where the statistic levels off, every step is small without the goal being near.
