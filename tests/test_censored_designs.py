@@ -153,6 +153,12 @@ def test_ties_at_the_ends_bound_a_quantile_with_a_design_too():
     assert 10 < designed.test({1: 500}).statistic < plain.test({1: 500}).statistic
 
 
+def test_a_plot_stops_at_a_gap():
+    ax = Figure().add_subplot()
+    censored.kaplan_meier([1, 2, 3, 6], [1, 1, 0, 1], entry=[0, 0, 0, 5]).plot(ax, level=0.95)
+    assert ax.lines[0].get_xdata().max() == 3
+
+
 def test_a_gap_in_the_tail_does_not_touch_the_median():
     late = censored.quantile(np.r_[TIME, 1200], np.r_[EVENT, 1], 0.5, entry=np.r_[0 * TIME, 1100])
     assert_allclose(late.confint().pieces, censored.quantile(TIME, EVENT, 0.5).confint().pieces)

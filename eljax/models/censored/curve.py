@@ -108,7 +108,8 @@ class KaplanMeier:
         """
         curve, ax = self._entries(), axes_or_new(ax)
         x, y = np.append(curve._start(), curve.time), np.append(1.0, curve.survival)
-        (line,) = ax.step(x, y, where="post", label=label and plain(label))
+        known = ~np.isnan(y)
+        (line,) = ax.step(x[known], y[known], where="post", label=label and plain(label))
         ticks, colour = curve.censored > 0, line.get_color()
         ax.plot(curve.time[ticks], curve.survival[ticks], "|", color=colour)
         if level is not None:
@@ -125,11 +126,7 @@ class KaplanMeier:
     def _band(self, level: float, simultaneous: bool) -> tuple[Array, Array, Array]:
         drops = self._drops()
         chosen = np.unique(np.linspace(0, len(drops) - 1, _BAND_TIMES).round().astype(int))
-        # Spare times beside the first event give every curve one shape, and so one compilation.
-        beside = np.append(self.time[self.time > drops[0]], drops[0] - 1 - abs(drops[0]))[0]
-        spare = np.linspace(drops[0], beside, _BAND_TIMES + 1)[1 : 1 + _BAND_TIMES - len(chosen)]
-        fit = self._survival_at(np.append(drops[chosen], spare))
-        limits = fit.confint(level=level, simultaneous=simultaneous)
+        limits = self._survival_at(drops[chosen]).confint(level=level, simultaneous=simultaneous)
         # At an event between two chosen times, survival lies between its values at them.
         rank = np.append(np.arange(len(drops)), len(drops) - 1)
         low = limits.low[np.searchsorted(chosen, rank)]
@@ -141,6 +138,9 @@ class KaplanMeier:
         return self.time[self.events > 0]
 
     def _survival_at(self, at: Array) -> Fit:
+        # Spare times beside the first give every curve one shape, and so one compilation.
+        beside = np.append(self.time[self.time > at[0]], at[0] - 1 - abs(at[0]))[0]
+        at = np.append(at, np.linspace(at[0], beside, _BAND_TIMES + 1)[1:])[:_BAND_TIMES]
         time, event = np.tile(self.time, 2), np.repeat([True, False], len(self.time))
         return means.survival(time, event, at, freq_weights=np.append(self.events, self.censored))
 
