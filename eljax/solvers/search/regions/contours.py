@@ -22,12 +22,12 @@ from eljax.solvers.profile.problem import Problem, Rivals
 from eljax.solvers.profile.trust_region import Iterate
 from eljax.solvers.search import doubt
 from eljax.solvers.search.regions.curves import Curves
+from eljax.solvers.search.regions.edge import Edge, thinned
 from eljax.solvers.search.regions.marching import Height, march
 from eljax.solvers.search.regions.plane import Plane
 from eljax.solvers.search.starts import MOST_STARTS, RETREATS, elsewhere, on_hypothesis
 from eljax.solvers.shapes import Matrix, Parameters, Scalar, Vector
 
-BOUNDARY_POINTS = 128
 # Rays from the estimate, which find its own part and holes in it, and screened points for others.
 _RAYS, _SEEDS = 6, 16
 # Every so many steps, this many fresh starts try the edge.
@@ -38,22 +38,6 @@ _LOWER, _HOPELESS = 0.02, 30.0
 _SPECK = 0.05
 # A region that is a union over more basins than this is a failure.
 _MOST_BASINS = 16
-# An unbounded curve is drawn to this many times the distance of its first point.
-_DRAWN = 20.0
-
-
-class Edge(NamedTuple):
-    """Points of a boundary. Moving one `outwards` by s adds (width + fan × s / 2) s of area."""
-
-    optima: Optimum
-    points: Matrix
-    outwards: Matrix
-    reached: Vector  # whether the statistic is at its goal there
-    widths: Vector
-    fans: Vector
-    hidden: Matrix  # added to the points: NaN between curves, and inf where one runs off
-    area: Scalar
-    status: Scalar
 
 
 class _Memory(NamedTuple):
@@ -105,7 +89,7 @@ def follow_edges(operands: tuple[Problem, Array]) -> Edge:
         left_out = jnp.where(enclosed(levels_of(rivals.thetas)), jnp.inf, rivals.values).min()
         failed |= plane.reaches_zero(curves) | (~unbounded & (left_out < goal - _SPECK))
         status = first_status((failed, Status.NOT_CONVERGED))
-        edge, unsure = _thinned(curves, plane, goal, unbounded, status), failed | unbounded
+        edge, unsure = thinned(curves, plane, goal, unbounded, status), failed | unbounded
         seen = levels_of(jnp.vstack([curves.notes.theta, rivals.thetas]))
         plane = plane.suited_to(seen, jnp.append(curves.labels >= 0, accepted))
         # What is unbounded in plain units stays so, unless logarithms show that it closes.
@@ -113,7 +97,7 @@ def follow_edges(operands: tuple[Problem, Array]) -> Edge:
         return jnp.where(unsure & plane.logged.any(), number + 1, 2), plane, edge
 
     plane = Plane(origin.level, origin.axes * jnp.sqrt(goal - origin.value), jnp.zeros(2, bool))
-    blank = _thinned(_no_curves(origin), plane, goal, jnp.bool_(False), jnp.int32(0))
+    blank = thinned(_no_curves(origin), plane, goal, jnp.bool_(False), jnp.int32(0))
     state = jnp.int32(0), plane, blank
     return jax.lax.while_loop(lambda state: state[0] < 2, attempt, state)[2]
 
@@ -239,46 +223,3 @@ def _profile_at(
     hessian += plane.curvature(point, known.constraint_multipliers)
     gradient = dot(best.constraint_multipliers, axes)
     return Height((best.value - goal) / height, gradient / height, hessian / height, best), memory
-
-
-def _thinned(curves: Curves, plane: Plane, goal: Scalar, unbounded: Scalar, status: Scalar) -> Edge:
-    """The curves in a fixed number of points."""
-    valid = curves.labels >= 0
-    ranks, total = jnp.cumsum(valid) - 1, jnp.maximum(valid.sum(), 1)
-    slots = jnp.arange(BOUNDARY_POINTS)
-    chosen = jnp.searchsorted(ranks, slots * total // BOUNDARY_POINTS)
-    nearest = (ranks * BOUNDARY_POINTS + jnp.maximum(total // 2, BOUNDARY_POINTS - 1)) // total
-
-    def gathered(amounts: Vector) -> Vector:
-        zeros = jnp.zeros(BOUNDARY_POINTS)
-        return zeros.at[nearest.clip(0, BOUNDARY_POINTS - 1)].add(jnp.where(valid, amounts, 0.0))
-
-    spans = jnp.sqrt((curves.chords**2).sum(1))
-    spans = (spans + jnp.zeros_like(spans).at[curves.following].add(spans)) / 2
-    points, labels = curves.points[chosen], curves.labels[chosen]
-    optima = jax.tree.map(lambda x: x[chosen], curves.notes)
-    axes = jax.vmap(plane.slopes)(points)
-    normals = jax.vmap(dot)(optima.constraint_multipliers, axes)
-    across = curves.chords[chosen, ::-1] * np.array([[1, -1]])  # serves on a kink
-    normals = jnp.where(jnp.isfinite(normals), normals, across)
-    normals /= jnp.sqrt((normals**2).sum(1, keepdims=True))
-    reached = (jnp.abs(optima.value - goal) < 0.1 * goal) & jnp.isfinite(normals).all(1)
-    reached &= ~unbounded
-
-    sizes = jnp.sqrt((curves.points**2).sum(1))
-    far = unbounded & (sizes[chosen] > _DRAWN * jnp.maximum(sizes[labels], 1.0))
-    levels, cells = jax.vmap(plane.level)(points), plane.cell(curves.points)
-    offsets = levels - plane.centre
-    hidden = jnp.where((far | (labels < 0))[:, None], jnp.copysign(jnp.inf, offsets), 0.0)
-    parts = (labels != jnp.roll(labels, 1)) & (slots > 0)
-    return Edge(
-        optima._replace(s=jnp.zeros(BOUNDARY_POINTS), value=jnp.full(BOUNDARY_POINTS, goal)),
-        levels,
-        jax.vmap(dot)(axes, jnp.where(reached[:, None], normals, 1.0)),
-        reached,
-        gathered(cells * spans),
-        gathered(cells * curves.turns[curves.following]),
-        jnp.where(parts[:, None], jnp.nan, hidden),
-        jnp.where(unbounded, jnp.inf, plane.area(curves)),
-        status,
-    )

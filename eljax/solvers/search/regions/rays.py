@@ -21,7 +21,8 @@ from eljax.solvers.profile.local_model import ConstraintPath
 from eljax.solvers.profile.problem import Problem
 from eljax.solvers.search import doubt
 from eljax.solvers.search.policy import escalate
-from eljax.solvers.search.regions.contours import BOUNDARY_POINTS, Edge, follow_edges
+from eljax.solvers.search.regions.contours import follow_edges
+from eljax.solvers.search.regions.edge import BOUNDARY_POINTS, Edge
 from eljax.solvers.shapes import Scalar, Vector
 
 _RAYS = 64
