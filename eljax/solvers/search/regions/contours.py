@@ -93,7 +93,7 @@ def follow_edges(operands: tuple[Problem, Array]) -> Edge:
         seen = levels_of(jnp.vstack([curves.notes.theta, rivals.thetas]))
         plane = plane.suited_to(seen, jnp.append(curves.labels >= 0, accepted))
         # What is unbounded in plain units stays so, unless logarithms show that it closes.
-        edge = select(failed & jnp.isinf(before.area), before, edge)
+        edge = select((failed | curves.turns_back) & jnp.isinf(before.area), before, edge)
         return jnp.where(unsure & plane.logged.any(), number + 1, 2), plane, edge
 
     plane = Plane(origin.level, origin.axes * jnp.sqrt(goal - origin.value), jnp.zeros(2, bool))

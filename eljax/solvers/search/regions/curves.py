@@ -11,6 +11,8 @@ from eljax.solvers.shapes import Matrix, Scalar, Vector
 MOST_POINTS = 2048
 # A chord along which the curve turns by more radians than this has a corner, and is no arc.
 _SMOOTH_TURN = 0.5
+# One that turns by more than this goes back the way it came.
+_REVERSAL = 2.8
 # A point is on a curve within this share of its distance from the origin, or of 1.
 _RESOLUTION = 5e-3
 
@@ -47,6 +49,11 @@ class Curves(NamedTuple):
         """The signed area of the circular segment beyond each smooth chord."""
         turns = self.turns[self.following]
         return (self.chords**2).sum(1) * jnp.where(jnp.abs(turns) <= _SMOOTH_TURN, turns, 0.0) / 12
+
+    @property
+    def turns_back(self) -> Scalar:
+        """Whether a curve was cut short, where an arm became too thin to follow."""
+        return jnp.any((self.labels >= 0) & (jnp.abs(self.turns) > _REVERSAL))
 
     def encloses(self, point: Vector) -> Scalar:
         """By the parity of the crossings of a ray to the right."""
