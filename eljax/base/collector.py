@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """A trace would set off full collections, each of which takes as long as the trace."""
+    """A trace or an import would set off full collections, of a tenth of a second each."""
     if not gc.isenabled():  # Perhaps another thread has paused it, and is about to resume it.
         yield
         return
