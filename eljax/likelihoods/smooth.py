@@ -66,6 +66,10 @@ class SmoothLikelihood(Likelihood):
         slopes = dot(pseudo_inverse(self.solution.cov_root)[0], cov_root)
         return jax.scipy.linalg.block_diag(1.0 * self.nobs, dot(slopes.T, slopes))
 
+    def is_affine(self, theta: Array, cov_root: Array) -> Array:
+        """Without equations to look at, those of a mean."""
+        return jnp.bool_(True)
+
     def planes(self, theta: Array, directions: Array) -> Planes | None:
         return None
 

@@ -49,6 +49,9 @@ class Objective(Protocol):
     def row_gram(self, theta: Array, cov_root: Array) -> Array:
         """The Gram matrix of the rows' whitened equations and their slopes along `cov_root`."""
 
+    def is_affine(self, theta: Array, cov_root: Array) -> Array:
+        """Whether each row's equations are linear in the parameters."""
+
     def planes(self, theta: Array, directions: Array) -> Planes | None:
         """Where each row's equations vanish, at `theta + u @ directions`, if there are rows."""
 

@@ -36,6 +36,9 @@ class EquationStatistic:
     def screen(self, theta: Array) -> Array:
         return screen.euclidean(self.moments, theta)
 
+    def is_affine(self, theta: Array, cov_root: Array) -> Array:
+        return screen.is_affine(self.moments, theta, cov_root)
+
     def row_gram(self, theta: Array, cov_root: Array) -> Array:
         return screen.row_gram(self.moments, theta, cov_root)
 

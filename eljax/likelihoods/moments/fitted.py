@@ -60,6 +60,7 @@ class MomentFit(FittedEquations, OwenLikelihood):
     evaluate = forwarded("sample.evaluate")
     screen = forwarded("sample.screen")
     row_gram = forwarded("sample.row_gram")
+    is_affine = forwarded("sample.is_affine")
     planes = forwarded("sample.planes")
 
     @classmethod

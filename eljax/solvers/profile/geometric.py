@@ -11,15 +11,22 @@ import numpy as np
 
 from eljax.solvers.linalg import dot, pseudo_inverse, standard_errors
 from eljax.solvers.profile.local_model import LocalModel
+from eljax.solvers.profile.problem import Problem
 from eljax.solvers.shapes import Parameters, Scalar, Vector
 
 # One step multiplies a parameter by at most e to this power.
 _MOST_GROWTH = 30.0
 # Among many parameters some would gain by chance. So one is multiplied only if that gains this
 # share of all that the free directions have to gain.
-EVIDENCE = 0.5
+_EVIDENCE = 0.5
 # A start whose parameter differs in size by this factor would leave a model no digits.
 _OTHER_SCALE = 1e8
+
+
+def evidence_needed(problem: Problem) -> Scalar:
+    """For `preferred`. Affine equations have no such valley, and multiplying only slows them."""
+    origin = problem.origin
+    return jnp.where(problem.objective.is_affine(origin.theta, origin.cov_root), jnp.inf, _EVIDENCE)
 
 
 def moved(theta: Parameters, change: Vector, geometric: Vector) -> Parameters:

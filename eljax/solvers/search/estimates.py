@@ -24,7 +24,7 @@ from eljax.solvers.roots import Linearisation, linearise, moments_of, search_roo
 from eljax.solvers.search import doubt, starts
 from eljax.solvers.search.multistart import Tally, Trial, multistart
 from eljax.solvers.search.policy import escalate
-from eljax.solvers.search.screen import Chart, is_affine, plateau
+from eljax.solvers.search.screen import Chart, plateau
 from eljax.solvers.settings import Settings
 from eljax.solvers.shapes import CovRoot, Matrix, Parameters, Scalar, Vector
 
@@ -170,7 +170,7 @@ def _local(operands: tuple[Any, Array, Settings]) -> tuple[Least, Array]:
     steps = min(settings.max_steps, doubt.LOCAL_STEPS)
     found, end, problem = _descend(model, start, steps, settings, steps)
     floor = _SAFE_SHARE * plateau(model, found.theta, found.cov_root)
-    sure = is_affine(model.moments, found.theta, found.cov_root) & (found.value + _MARGIN < floor)
+    sure = model.is_affine(found.theta, found.cov_root) & (found.value + _MARGIN < floor)
     unsure = (~sure | doubt.doubts_end(problem, end)) & (found.status != Status.INVALID_INPUT)
     return found._replace(rivals=Rivals.none(start, floor)), unsure
 
@@ -179,7 +179,7 @@ def _global(operands: tuple[Any, Array, Settings]) -> Least:
     model, start, settings = operands
     # Along a valley there is always more to gain, so any evidence that it bends will do.
     steps = jnp.diag(jnp.maximum(jnp.abs(start), 1.0)) / 100
-    evidence = jnp.where(is_affine(model.moments, start, steps), jnp.inf, 0.0)
+    evidence = jnp.where(model.is_affine(start, steps), jnp.inf, 0.0)
 
     def attempt(theta: Parameters, _: Any, tally: Tally) -> Trial:
         # GMM would take most starts to one place, so only the user's own gets it.
@@ -223,7 +223,7 @@ def _starts_about(model: Any, centre: Vector, value: Scalar, early: Scalar) -> s
     cov_root = model.cov_root_at(centre)
     regular = jnp.isfinite(cov_root).all() & (jnp.diagonal(cov_root) != 0).all()
     cov_root = jnp.where(regular, cov_root, jnp.diag(jnp.maximum(jnp.abs(centre), 1.0)) / 10)
-    chart, affine = Chart.at(model, centre, cov_root), is_affine(model.moments, centre, cov_root)
+    chart, affine = Chart.at(model, centre, cov_root), model.is_affine(centre, cov_root)
     cloud = starts.projective_cloud(chart, jnp.minimum(value, _CEILING) + _MARGIN, 2 * _CLOUD)
     rescaled = jnp.vstack([starts.reflections(centre), starts.rescalings(centre, _CLOUD, 2, True)])
     points: Array = jnp.where(affine, cloud, starts.interleaved(rescaled[:_CLOUD], cloud[:_CLOUD]))

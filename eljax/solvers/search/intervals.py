@@ -18,7 +18,7 @@ from eljax.base.status import Status, first_status
 from eljax.solvers.linalg import dot
 from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.derivatives import Optimum, with_derivatives
-from eljax.solvers.profile.geometric import EVIDENCE
+from eljax.solvers.profile.geometric import evidence_needed
 from eljax.solvers.profile.local import End, first_model, past_kinks, solve_locally, start_at
 from eljax.solvers.profile.local_model import ConstraintPath, length
 from eljax.solvers.profile.problem import Problem
@@ -169,7 +169,7 @@ def _explore(
 ) -> _Survey:
     """Go from a start to one end, and if that is a new one, from there to the other end."""
     origin, pieces = problem.origin, survey.pieces
-    error = length(origin.slopes[0])
+    error, evidence = length(origin.slopes[0]), evidence_needed(problem)
 
     def is_known(offset: Scalar) -> Vector:
         slack = _SAME * (error + jnp.where(jnp.isinf(offset), 0.0, jnp.abs(offset)))
@@ -187,7 +187,7 @@ def _explore(
 
         path = ConstraintPath(origin.level, heading[None], goal)
         longest = jax.tree_util.Partial(_longest, problem, chart, heading)
-        controls = Controls(problem.settings.max_steps, is_pointless, longest, evidence=EVIDENCE)
+        controls = Controls(problem.settings.max_steps, is_pointless, longest, evidence)
         end = past_kinks(problem, path, solve_locally(problem, path, controls, start, known))
         ceiling = goal + _AT_GOAL * (end.ending != Ending.ABANDONED)
         found, landed = _as_end(end, heading), jnp.isfinite(end.lowest) & (end.value <= ceiling)

@@ -11,7 +11,7 @@ from eljax.solvers.implicit import frozen
 from eljax.solvers.linalg import dot, standard_errors
 from eljax.solvers.profile.continuation import Controls, Ending
 from eljax.solvers.profile.derivatives import Optimum, with_derivatives
-from eljax.solvers.profile.geometric import EVIDENCE
+from eljax.solvers.profile.geometric import evidence_needed
 from eljax.solvers.profile.local import End, past_kinks, solve_locally, start_at
 from eljax.solvers.profile.local_model import ConstraintPath
 from eljax.solvers.profile.problem import Problem
@@ -77,14 +77,14 @@ def _local(final: bool, operands: tuple[Problem, ConstraintPath]) -> tuple[_Foun
 
 def _global(operands: tuple[Problem, ConstraintPath]) -> _Found:
     problem, path = operands
-    origin, level = problem.origin, path.anchor
+    origin, level, evidence = problem.origin, path.anchor, evidence_needed(problem)
 
     def attempt(theta: Parameters, retreats: Scalar, tally: Tally) -> Trial:
         def is_beaten(state: Iterate) -> Scalar:
             return (state.taken > PATIENCE) & (state.value > tally.best.value * 1.001)
 
         start = start_at(problem, theta, retreats, tally.trials > 0, on_hypothesis=True)
-        controls = Controls(problem.settings.max_steps, is_beaten, evidence=EVIDENCE)
+        controls = Controls(problem.settings.max_steps, is_beaten, evidence=evidence)
         end = past_kinks(problem, path, solve_locally(problem, path, controls, start))
         value = jnp.where(end.arrived, end.value, jnp.inf)
         elsewhere = (end.ending == Ending.ABANDONED) & (end.steps > PATIENCE)
