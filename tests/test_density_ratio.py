@@ -255,6 +255,7 @@ def test_bad_input(third, basis, words):
         el.drm({"a": HEAPED[0] + 1, "b": HEAPED[1] + 1, "c": third}, basis)
 
 
+@pytest.mark.own_path  # The Hessian is all but singular, so rounding decides its smallest part.
 def test_an_outlier_is_not_taken_for_convergence():
     # Each step gains less than the last until the outlier's own term has died away.
     def statistic(outlier):
