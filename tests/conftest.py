@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from eljax import Status
 from eljax.base.tracing.evaluator import tiers
 from eljax.base.tracing.evaluator.control import Meter, OverBudget
 
@@ -33,10 +34,13 @@ def on_both_paths(self, *leaves):
         self.evaluations += 1
         with contextlib.suppress(OverBudget):
             found = tiers.Evaluator(self.jitted.trace(*leaves).jaxpr)(Meter(self.budget), *leaves)
-            for own, (name, other) in zip(found, jax.tree.leaves_with_path(expected), strict=True):
-                assert_same(
-                    own, np.asarray(other), self.jitted.__name__ + jax.tree_util.keystr(name)
-                )
+            pairs = zip(found, jax.tree.leaves_with_path(expected), strict=True)
+            each = [(own, np.asarray(x), jax.tree_util.keystr(path)) for own, (path, x) in pairs]
+            statuses = [item for item in each if item[2].endswith(".status")]
+            # What a failed solver leaves behind is no answer.
+            has_failed = any((status > Status.OUTSIDE_HULL).any() for _, status, _ in statuses)
+            for item in statuses if has_failed else each:
+                assert_same(*item)
     return expected
 
 
