@@ -45,8 +45,11 @@ def read_header(path: Path) -> dict[str, Any]:
         line = file.readline()
     try:
         header: dict[str, Any] = json.loads(line)
+        # A float with a changed last digit may read as the same number, and so pass the checksum.
+        as_written = line.rstrip(b"\n") == json.dumps(header).encode()
         stated = header.pop("checksum", None)
-        sound = header["format"] == FORMAT and stated in (None, _checksum(header))
+        sound = stated is None or (as_written and stated == _checksum(header))
+        sound = sound and header["format"] == FORMAT
         sound = sound and (header["version"] > VERSION or _is_complete(header))
     except (ValueError, TypeError, KeyError, AttributeError, SyntaxError):
         sound = False
