@@ -29,6 +29,8 @@ _CALL, _CELL, _TERM = 6e-7, 5e-10, 1e-11
 _FOREIGN_CALL = 1e-4
 # Seconds for each matrix of a stack, which is factorised or solved in a Python loop.
 _MATRIX = 4e-6
+# From this size SciPy factorises on threads of its own, which fight NumPy's for the cores.
+_THREADED = 100
 # XLA need never store a larger array than this, such as that of all pairs of rows. NumPy would.
 _MOST_CELLS = 2**24
 # Arrays of this many cells are freed after their last use, and are not folded into the plan.
@@ -190,6 +192,7 @@ class _Graph:
             cost = _CALL
         elif name in ("cholesky", "eigh", "lu", "triangular_solve"):
             cost = _MATRIX * math.prod(output.shape[:-2]) + _CELL * output.size
+            cost = math.inf if name == "lu" and output.shape[-1] >= _THREADED else cost
         elif name == "dot_general":
             summed = eqn.params["dimension_numbers"][0][0]
             cost = _product_cost(
